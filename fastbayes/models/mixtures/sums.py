@@ -11,6 +11,7 @@ from fastbayes.models.gaussian.densities import Gaussians
 
 _BATCH_ROWS = 256
 _NEGLIGIBLE_SHARE = 1e-20
+_CANCELLED = 1e-11
 
 
 class SharedSums:
@@ -48,11 +49,13 @@ class SharedSums:
             counts = np.repeat(counts[:, :1], d, axis=1)
         shift = ratio(deviations, counts)
         means = np.where(counts > 0, self.means + shift, 0.0)
+        squares = np.diagonal(self.scatter, axis1=1, axis2=2)[:, :d] if self.dense else squares
+        # Where moving to the new mean cancels nearly all of a sum, rounding alone would say whether it has collapsed.
+        varies = squares - shift * deviations > _CANCELLED * squares
         if not self.dense:
-            return Moments(self.weights, counts, means, np.maximum(squares - shift * deviations, 0.0))
+            return Moments(self.weights, counts, means, (squares - shift * deviations) * varies)
         lower = np.tril(self.scatter[:, :d, :d] - shift[:, None] * deviations[..., None])
-        scatter = lower + np.tril(lower, -1).transpose(0, 2, 1)
-        scatter[:, range(d), range(d)] = np.abs(scatter[:, range(d), range(d)])
+        scatter = (lower + np.tril(lower, -1).transpose(0, 2, 1)) * (varies[:, None] & varies[..., None])
         return Moments(counts[:, 0], counts, means, scatter)
 
     def _lines(self, name: str, spare: int, space: Workspace) -> Array:
