@@ -200,7 +200,7 @@ class Network:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], format: str | None = None) -> Self:
-        """Read a "bif", "xmlbif", "net" or "uai" file, gzipped if its name ends in .gz. The suffix gives the format."""
+        """Read a "bif", "xmlbif", "xdsl", "net" or "uai" file, by its suffix. A further .gz means gzip."""
         return formats.read(path, format, cls._described)
 
     def write(self, path: str | os.PathLike[str], format: str | None = None) -> None:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastbayes as fb
 from tests.data import PUBLIC, public_path
 
-SUFFIXES = ["bif", "xml", "net", "uai", "bif.gz"]
+SUFFIXES = ["bif", "xml", "xdsl", "net", "uai", "bif.gz"]
 ODD = ['a "b"', "雨 é", "<&>%#;", " {x}, | ", "property", "back\\n\\", "new\nline\r", "// no", "v0"]
 
 
@@ -29,7 +29,7 @@ def test_files_of_other_tools(path):
             fb.BayesianNetwork.read(path)
         return
     network = fb.BayesianNetwork.read(path)
-    name = next(name for name in ("dysp", "Dyspnea", "D", "dog_out") if name in network.states)
+    name = next(name for name in ("dysp", "Dyspnea", "D", "dog_out", 7) if name in network.states)
     assert next(iter(network.query(name).values())) == pytest.approx(
         0.39583 if name == "dog_out" else 0.4359706, abs=1e-7
     )
@@ -137,3 +137,30 @@ def test_peers_read_what_we_write(tmp_path, peer, suffix):
         query = inference.VariableElimination(reader[suffix](path).get_model()).query
         got = query([f"var_{place}" if suffix == "uai" else "BP"], show_progress=False).values
     assert_allclose(got / got.sum(), list(network.query("BP").values()), atol=1e-6)
+
+
+GENIE = """<smile version="1.0" id="n"><nodes>
+<cpt id="a"><state id="x"/><state id="y"/><probabilities>0.5 0.5</probabilities></cpt>
+<cpt id="b"><state id="p"/><state id="q"/><state id="r"/><probabilities>0.2 0.3 0.5</probabilities></cpt>
+<deterministic id="c"><state id="no"/><state id="yes"/><parents>a b</parents>
+<resultingstates>no yes no no no no</resultingstates></deterministic>
+</nodes><extensions><genie version="1.0" app="GeNIe 4.0"/></extensions></smile>"""
+
+
+@pytest.mark.parametrize(("app", "cause"), [("GeNIe 4.0", ("x", "q")), ("aGrUM 3.3.1", ("y", "p"))])
+def test_xdsl_has_the_last_parent_fastest_unless_pyagrum_wrote_it(tmp_path, app, cause):
+    assert read(tmp_path, "xdsl", GENIE.replace("GeNIe 4.0", app)).query(["a", "b"], {"c": "yes"})[cause] == 1
+
+
+@pytest.mark.parametrize("kind", ["decision", "utility", "equation", "noisymax"])
+def test_other_xdsl_nodes_are_refused_by_name(tmp_path, kind):
+    with pytest.raises(ValueError, match=f"line 4: 'c' is a node of the kind {kind}"):
+        read(tmp_path, "xdsl", GENIE.replace("deterministic", kind))
+
+
+def test_a_markov_network_from_pyagrum_is_refused(tmp_path):
+    (path := tmp_path / "m.uai").write_text(
+        "MARKOV\n2 # nbr Nodes\n2 2\n1 # nbr Factors \n2 1 0\n\n4 # {0, 1}\n1 2 3 4"
+    )
+    with pytest.raises(ValueError, match="pyAgrum wrote it"):
+        fb.MarkovNetwork.read(path)

@@ -1,4 +1,4 @@
-"""Networks in files: BIF, XMLBIF, Hugin's NET and UAI."""
+"""Networks in files: BIF, XMLBIF, GeNIe's XDSL, Hugin's NET and UAI."""
 
 import gzip
 import os
@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from fastbayes._core.checks import check_option
 from fastbayes._runtime.files import replacing
-from fastbayes.graphs.formats import bif, hugin, uai, xmlbif
+from fastbayes.graphs.formats import bif, hugin, uai, xdsl, xmlbif
 from fastbayes.graphs.formats.description import Description
 
 MOST_FILE_BYTES = 256 << 20
-_FORMATS: dict[str, Any] = {"bif": bif, "xmlbif": xmlbif, "net": hugin, "uai": uai}
+_FORMATS: dict[str, Any] = {"bif": bif, "xmlbif": xmlbif, "xdsl": xdsl, "net": hugin, "uai": uai}
 _ALIASES = {"xml": "xmlbif", "bifxml": "xmlbif", "xbif": "xmlbif"}
 
 Result = TypeVar("Result")
@@ -54,7 +54,7 @@ def _parsed(path: Path, parse: Callable[[bytes], Result]) -> Result:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path} cannot be read: line {line}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be read: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 

@@ -1,7 +1,8 @@
 """A network as files hold it, and the checks that all readers make."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -38,6 +39,23 @@ def conditional(table: Array, shape: Sequence[int], name: Hashable) -> Array:
 def spelled(numbers: Array, separator: str = " ") -> str:
     """With all their digits, and with no exponent, which some readers refuse."""
     return separator.join(np.format_float_positional(number, trim="0") for number in numbers.ravel())
+
+
+def identifiers_for(names: Collection[str]) -> dict[str, str]:
+    """Each name if it is an identifier, and otherwise one that no other has."""
+    identifiers = {}
+    for number, name in enumerate(names):
+        identifier = name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) else f"v{number}"
+        while identifier != name and identifier in names:
+            identifier += "_"
+        identifiers[name] = identifier
+    return identifiers
+
+
+def first_parent_fastest(table: Array) -> Array:
+    """A conditional table whose entries came in pyAgrum's order, which reverses the parents."""
+    parents = table.ndim - 1
+    return table.reshape(*table.shape[:parents][::-1], -1).transpose(*range(parents)[::-1], parents)
 
 
 class Malformed(ValueError):

@@ -1,9 +1,7 @@
 """Hugin's NET language, for discrete chance nodes."""
 
-import re
-
 from fastbayes._runtime.arrays import Array
-from fastbayes.graphs.formats.description import Builder, Description, at_line, numbers, spelled
+from fastbayes.graphs.formats.description import Builder, Description, at_line, identifiers_for, numbers, spelled
 from fastbayes.graphs.formats.scanner import Scanner, names_in, quoted
 
 _COMMENT, _WORD = r"%[^\n]*", r'[^\s{}(),;|"=%]++'
@@ -51,12 +49,10 @@ def _attributes(scanner: Scanner) -> dict[str, list[str]]:
 
 
 def write(description: Description) -> str:
-    (states, factors), lines, identifiers = description.as_text(), ["net", "{", "}"], dict[str, str]()
-    for place, (name, own) in enumerate(states.items()):
-        identifier = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else f"v{place}"
-        while identifier != name and identifier in states:
-            identifier += "_"
-        identifiers[name] = identifier
+    (states, factors), lines = description.as_text(), ["net", "{", "}"]
+    identifiers = identifiers_for(states)
+    for name, own in states.items():
+        identifier = identifiers[name]
         lines += [f"node {identifier}", "{", f"  states = ({' '.join(map(quoted, own))});"]
         lines += [f"  {attribute} = {quoted(name)};" for attribute in ("label", _FULL_NAME) if identifier != name] + [
             "}"

@@ -3,10 +3,19 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from fastbayes.graphs.formats.description import Builder, Description, Malformed, at_line, numbers, spelled
+from fastbayes.graphs.formats.description import (
+    Builder,
+    Description,
+    Malformed,
+    at_line,
+    first_parent_fastest,
+    numbers,
+    spelled,
+)
 
 _NAMES = "# fastbayes names "
 
@@ -44,12 +53,18 @@ def read(content: bytes) -> Description:
         with at_line(words.line):
             builder.declare(v, range(size), words.line)
     scopes = [[words.count(count) for _ in range(words.count())] for _ in range(words.count())]
+    # pyAgrum orders tables otherwise than the format does. Its files show by the comments that it always writes.
+    if kind == "MARKOV" and re.search(r"#\s*nbr Factors", text):
+        raise Malformed("line 1: pyAgrum wrote it, and the order of its factors' entries does not follow from the file")
+    header = [line for line in text.splitlines() if line.strip()][4 : 4 + len(scopes)]
+    from_pyagrum = kind == "BAYES" and all(re.fullmatch(r"[\d ]+\d   # .*", line) for line in header)
     for scope in scopes:
         declared = words.count()
         with at_line(words.line):
             if declared != math.prod(shape := builder.shape(scope)):
                 raise ValueError(f"the table over {scope} needs {math.prod(shape)} entries, and declares {declared}")
-            builder.add(scope, numbers(words.take(declared), shape))
+            table = numbers(words.take(declared), shape)
+            builder.add(scope, first_parent_fastest(table) if from_pyagrum and header else table)
     words.finish()
     before, found, names = text.rpartition("\n" + _NAMES)
     with at_line(before.count("\n") + 2):
