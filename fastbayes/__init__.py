@@ -14,10 +14,12 @@ from fastbayes.graphs.bayesian import BayesianNetwork
 from fastbayes.graphs.classifier import NetworkClassifier
 from fastbayes.graphs.markov import MarkovNetwork
 from fastbayes.models.density import DensityClassifier
+from fastbayes.models.discrete import emissions as _emissions  # noqa: F401 (it registers trainers)
 from fastbayes.models.discrete.dependence import AODE, SPODE, TAN
 from fastbayes.models.discrete.naive import NaiveBayes
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.gaussian.quadric import Quadric
+from fastbayes.models.generative import GenerativeClassifier
 from fastbayes.models.mixtures.classifier import MixtureClassifier
 from fastbayes.models.mixtures.mixture import GaussianMixture
 from fastbayes.models.mixtures.regressor import MixtureRegressor
@@ -50,6 +52,7 @@ __all__ = [
     "GaussianClassifier",
     "GaussianMixture",
     "GeneralizedChiSquare",
+    "GenerativeClassifier",
     "HiddenMarkovModel",
     "KNNClassifier",
     "KNNRegressor",

@@ -5,26 +5,26 @@ import json
 import math
 import os
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 from scipy import stats
 from sklearn.frozen import FrozenEstimator
 
 import fastbayes
-from fastbayes._core.priors import by_label
 from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._input.labelled import by_label
 from fastbayes._runtime.files import replacing
-from fastbayes._runtime.frames import nested_dict
 
 _DOCUMENT = "fastbayes.json"
 _JOINT = {"multivariate_normal": ("mean", "cov"), "multivariate_t": ("loc", "shape", "df")}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model or rule to a file that every later release opens, on any CPU.
+def save(obj: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
+    """Write a model or rule to a path or a binary file object. Every later release opens it, on any CPU.
 
     The file is replaced in one step, so a failed save leaves the old one. Frozen `scipy.stats` distributions are
     stored by name and parameters. Any other foreign estimator or callable is refused by name; pickle takes those.
@@ -41,33 +41,48 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(obj, str | os.PathLike):
         raise ValueError("save takes the object first and then the path: save(obj, path).")
     writer = _Writer()
-    document = json.dumps({"format": FORMAT_VERSION, "content": writer.encode(obj)}, allow_nan=False)
-    with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+    content = {"format": FORMAT_VERSION, "version": fastbayes.__version__, "content": writer.encode(obj)}
+    document = json.dumps(content, allow_nan=False)
+    with replacing(Path(path)) if _is_path(path) else nullcontext(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
         for number, array in enumerate(writer.arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
     """Read what `save` wrote. A cut, changed or foreign file raises ValueError.
 
     Examples
     --------
     See `save`.
     """
-    with Path(path).open("rb") as file:
+    with Path(path).open("rb") if _is_path(path) else nullcontext(_seekable(path)) as file:
+        path, version = str(path if _is_path(path) else getattr(path, "name", "The file")), None
         try:
             with zipfile.ZipFile(file) as archive:
-                reader = _Reader(archive, os.fstat(file.fileno()).st_size)
+                reader = _Reader(archive, file.seek(0, os.SEEK_END))
                 document = json.loads(reader.member(_DOCUMENT))
+                version = document.get("version")
                 check_format(document["format"])
                 return reader.decode(document["content"])
         except zipfile.BadZipFile as error:
             raise ValueError(f"{path} is cut short, damaged, or not a file from fastbayes.save ({error}).") from None
         except Exception as error:  # whatever the content provokes, the cause is the file
             reason = str(error).rstrip(".") if type(error) is ValueError else f"it is damaged ({error!r:.200})"
-            raise ValueError(f"{path} cannot be loaded: {reason}.") from error
+            origin = "" if version is None else f", from fastbayes {version!s:.20},"
+            raise ValueError(f"{path}{origin} cannot be loaded: {reason}.") from error
+
+
+def _is_path(path: Any) -> TypeGuard[str | os.PathLike[str]]:
+    if isinstance(path, io.TextIOBase):
+        raise ValueError('The file is open for text. Open it with "rb" or "wb".')
+    return isinstance(path, str | os.PathLike)
+
+
+def _seekable(file: Any) -> Any:
+    """A zip is read from its end."""
+    return file if hasattr(file, "seekable") and file.seekable() else io.BytesIO(file.read())
 
 
 def _public_class(name: str) -> Any:
@@ -99,7 +114,7 @@ class _Writer:
             return [self.encode(item) for item in value]
         if isinstance(value, tuple | range):
             return {"tuple": self.encode(list(value))}
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and by_label(value) is None:
             if value.dtype.hasobject:
                 return {"objects": [value.shape, self.encode(value.ravel().tolist())]}
             self.arrays.append(value)
@@ -114,8 +129,8 @@ class _Writer:
             return {"random_state": self.encode(value.get_state(legacy=False))}
         if (distribution := _described(value)) is not None:
             return {"distribution": self.encode(distribution)}
-        if by_label(value := nested_dict(value) or value):
-            return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
+        if (labelled := by_label(value)) is not None:
+            return {"dict": [[self.encode(key), self.encode(item)] for key, item in labelled.items()]}
         if hasattr(value, "__array__") and not isinstance(value, type):
             return self.encode(np.asarray(value))
         name = getattr(value, "__qualname__", type(value).__qualname__)

@@ -84,3 +84,17 @@ def random_gaussians(classes, columns, seed=0):
     return fb.GaussianClassifier.from_parameters(
         means, roots @ roots.transpose(0, 2, 1), priors=rng.dirichlet([5] * classes)
     )
+
+
+class Exponential(fb.GenerativeClassifier):
+    """A model as a user would write it."""
+
+    def fit_densities(self, X, weights):
+        self.rates_ = (weights.T @ ~np.isnan(X)) / (weights.T @ np.nan_to_num(X))
+
+    def log_densities(self, X):
+        cells = np.where(X[:, None] < 0, -np.inf, np.log(self.rates_) - X[:, None] * self.rates_)
+        return np.nansum(cells, axis=2)
+
+    def sample_class(self, k, n, rng):
+        return rng.exponential(1 / self.rates_[k], (n, self.n_features_in_))

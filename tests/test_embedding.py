@@ -23,6 +23,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's
 LAYERS = [
     ["_runtime"],
     ["_kernels"],
+    ["_input"],
     ["_core"],
     ["models"],
     ["analysis", "sequences", "graphs"],

@@ -48,7 +48,7 @@ def test_the_marks_are_where_the_analysis_says():
     lines = plot.risk_curve(LINE).lines
     assert_allclose(lines[-1].get_xydata(), [[minimax.least_favorable_priors_[0], minimax.risk_]])
     assert lines[0].get_ydata().max() == pytest.approx(minimax.risk_, rel=0.002)
-    assert_allclose(plot.roc(LINE).lines[-1].get_ydata(), fb.roc(LINE).hit)
+    assert_allclose(plot.roc(LINE, positive="_hidden").lines[-1].get_ydata(), fb.roc(LINE, null_class=AWKWARD[0]).hit)
 
 
 @pytest.mark.parametrize("rows", [(), LINE.sample(200_000, random_state=0)], ids=["model", "data"])
@@ -63,7 +63,7 @@ def test_error_against_reject_rate(rows):
 @pytest.mark.parametrize("model", [LINE, fb.DensityClassifier([stats.poisson(2), stats.poisson(6)], classes=AWKWARD)])
 def test_each_draws_on_given_axes_and_labels_stay_text(draw, model):
     figure, ax = pyplot.subplots()
-    assert draw(model, ax=ax) is ax
+    assert draw(model, ax=ax, **{"null_class": AWKWARD[0]} if draw is plot.roc else {}) is ax
     figure.savefig(io.BytesIO())
     if draw is plot.densities:
         assert [text.get_text() for text in ax.get_legend().get_texts()[:2]] == AWKWARD

@@ -35,7 +35,7 @@ def test_files_of_earlier_releases_open(name):
 
 def test_every_public_estimator_has_a_saved_file():
     public = {value for value in vars(fb).values() if isinstance(value, type) and issubclass(value, BaseEstimator)}
-    assert public <= {type(fb.load(file)) for file in FOLDER.glob("*.fb")}
+    assert public - {fb.GenerativeClassifier} <= {type(fb.load(file)) for file in FOLDER.glob("*.fb")}
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -115,7 +115,7 @@ def test_a_changed_byte_is_noticed_or_harmless(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('{"format": 1', '{"format": 2', "format version 2.*Upgrade"),
+        ('{"format": 1', '{"format": 3', "format version 3.*Upgrade"),
         ("GaussianClassifier", "warmup", "which this release does not have"),
         ('["n_columns", 3]', '["n_columns", 400]', "shape"),
     ],

@@ -29,7 +29,7 @@ def ours(method):
 def our_fit(data):
     def fit():
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return clone(data[0]).fit(*data[1:]).transitions_
+            return clone(data[0]).fit(data[1], lengths=data[2]).transitions_
 
     return fit
 

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import CellError, Table
 from fastbayes._runtime.threads import MAX_THREADS, MOST_PER_CALL, WORTH_SHARING, get_num_threads, run_tasks
 from fastbayes._runtime.workspace import Workspace, borrow, lane_count, round_up
 

@@ -8,9 +8,10 @@ from scipy.special import xlogy
 
 from fastbayes._core.blocks import Sweep
 from fastbayes._core.moments import ratio
+from fastbayes._input.table import Table
+from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.categories import count_codes
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.table import Table, refuse_infinity
 from fastbayes._runtime.workspace import Workspace, lane_count
 
 _NO_LINES = np.empty(0, INT64)

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from fastbayes._core.subspace import NEGLIGIBLE_SPREAD, Subspace, rank_tolerance
 from fastbayes._kernels.gaps import dense_distances, diagonal_distances
 from fastbayes._runtime.arrays import Array
+from fastbayes._runtime.threads import short_spans
 
 
 class Covariances(ABC):
@@ -148,7 +149,11 @@ class DenseCovariances(Covariances):
         (classes, rank), d = offsets.shape, rows.shape[1]
         out, (gaps, free) = np.empty((4, classes, len(rows))), np.empty((2, d), np.int64)
         padded = np.hstack([np.zeros((classes, d - rank)), offsets])
-        dense_distances(rows, scales, self.axes, padded, d - rank, np.empty((d + 1 + classes, d)), gaps, free, out)
+        work = np.empty((d + 1 + classes, d))
+        for span in short_spans(len(rows), len(self) * projection_cost(rows)):
+            part = np.empty((4, classes, span.stop - span.start))
+            dense_distances(rows[span], scales[span], self.axes, padded, d - rank, work, gaps, free, part)
+            out[..., span] = part
         return out
 
 
@@ -193,6 +198,12 @@ class DiagonalCovariances(Covariances):
         out = np.empty((4, len(offsets), len(rows)))
         diagonal_distances(rows, scales, gains, np.log(np.where(gains > 0, gains, 1.0)), offsets, out)
         return out
+
+
+def projection_cost(rows: Array) -> int:
+    """The most multiply-adds that integrating out a row's missing cells takes, for one dense covariance."""
+    d = rows.shape[1]
+    return 4 * d * (d + int(np.isnan(rows).sum(axis=1).max(initial=0)) ** 2) if d > 32 else 4 * d**3
 
 
 def covariances_of(values: Array, subspace: Subspace) -> Covariances:

@@ -7,12 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastbayes._core.labels import check_weights, encode_labels, number_column, places_of, unite_classes
 from fastbayes._core.moments import Moments, Structure, collect
-from fastbayes._runtime import lazy
+from fastbayes._input import lazy
+from fastbayes._input.columns import factorize
+from fastbayes._input.containers import is_lazy
+from fastbayes._input.gate import as_table, training_table
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.labels import check_alignment, check_weights, encode_labels, unite_classes
+from fastbayes._input.table import Table
+from fastbayes._input.views import Picked
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import Table, as_table, training_table
-from fastbayes._runtime.views import Picked
 
 Term = TypeVar("Term")
 
@@ -101,53 +105,59 @@ def unlabelled_data(X: Any, y: Any, sample_weight: Any, read: Callable[[Any, Any
     """The rows of positive weight, as read(X, y) gives them."""
 
     def batch(X: Any, y: Any, sample_weight: Any, whole: bool = False) -> Batch:
+        check_alignment(X, y=y, sample_weight=sample_weight)
         table = training_table(read(X, y)) if whole else read(X, y)
         return Batch.unlabelled(table, check_weights(sample_weight, table.n_rows, all_zero=not whole))
 
-    data = _scattered(batch, X, y, sample_weight) if lazy.is_lazy(X) else batch(X, y, sample_weight, True)
+    data = _scattered(batch, X, y, sample_weight) if is_lazy(X) else batch(X, y, sample_weight, True)
     return data if sample_weight is None else rows_of_class(data, None)
+
+
+def labelled_batch(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    read: Callable[[Any], Table] = as_table,
+    partial: bool = False,
+    whole: bool = True,
+) -> tuple[Batch, Array]:
+    """Rows in memory, and their sorted classes. Unless they are the `whole` of the data, they may add nothing.
+
+    With `partial`, a missing label gets the code after the last class's.
+    """
+    check_alignment(X, y=y, sample_weight=sample_weight)
+    table = training_table(read(X)) if whole else read(X)
+    weights = check_weights(sample_weight, table.n_rows, all_zero=not whole)
+    if partial and not whole and y is not None and factorize(y, "y")[0].max(initial=-1) < 0:
+        return Batch.unlabelled(table, weights), np.empty(0)
+    classes, codes = encode_labels(y, table.n_rows, weights, partial=partial)
+    return Batch(table, codes, weights), classes
 
 
 def labelled_data(
     X: Any, y: Any, sample_weight: Any, read: Callable[[Any], Table] = as_table, partial: bool = False
 ) -> tuple[Data, Array]:
-    """The rows, and their sorted classes. With `partial`, a missing label gets the code after the last class's."""
+    """As `labelled_batch`, also on Dask."""
+    if not is_lazy(X):
+        return labelled_batch(X, y, sample_weight, read, partial)
 
-    def labelled(X: Any, y: Any, sample_weight: Any, whole: bool = False) -> tuple[Batch, Array]:
-        table = training_table(read(X)) if whole else read(X)
-        weights = check_weights(sample_weight, table.n_rows, all_zero=not whole)
-        if partial and not whole and y is not None and number_column(y, "y")[0].max(initial=-1) < 0:
-            return Batch.unlabelled(table, weights), np.empty(0)
-        classes, codes = encode_labels(y, table.n_rows, weights, partial=partial)
-        return Batch(table, codes, weights), classes
+    def found(X: Any, y: Any, sample_weight: Any) -> Array | None:
+        return labels if (labels := labelled_batch(X, y, sample_weight, read, partial, False)[1]).size else None
 
-    if not lazy.is_lazy(X):
-        return labelled(X, y, sample_weight, True)
+    def batch(X: Any, y: Any, sample_weight: Any) -> Batch:
+        part, labels = labelled_batch(X, y, sample_weight, read, partial, False)
+        indices = np.append(indices_of(labels.tolist(), classes, "y"), classes.size if partial else 0)
+        return part._replace(codes=indices.astype(np.int32)[part.codes])
 
-    def found(*parts: Any) -> Array | None:
-        return own if (own := labelled(*parts)[1]).size else None
-
-    def batch(*parts: Any) -> Batch:
-        own, labels = labelled(*parts)
-        places = np.append(places_of(labels.tolist(), classes, "y"), classes.size if partial else 0)
-        return own._replace(codes=places.astype(np.int32)[own.codes])
-
-    classes = lazy.reduced(
-        _tasks(found, X, y, sample_weight), lambda first, second: unite_classes(first, second, "y")[0]
-    )
+    tasks = lazy.map_partitions(found, X, y=y, sample_weight=sample_weight)
+    classes = lazy.reduced(tasks, lambda first, second: unite_classes(first, second, "y")[0])
     if classes is None:
         raise ValueError("X has no labelled row of positive weight, so there is nothing to fit.")
     return _scattered(batch, X, y, sample_weight), classes
 
 
-def _tasks(function: Callable[..., Any], X: Any, y: Any, sample_weight: Any) -> list[Any]:
-    rows = lazy.Partitions(X)
-    parts = zip(rows.parts, rows.alongside(y, "y"), rows.alongside(sample_weight, "sample_weight"), strict=True)
-    return [lazy.task(function, number, *own) for number, own in enumerate(parts)]
-
-
 def _scattered(batch: Callable[..., Batch], X: Any, y: Any, sample_weight: Any) -> Scattered:
-    data = Scattered(_tasks(batch, X, y, sample_weight))
+    data = Scattered(lazy.map_partitions(batch, X, y=y, sample_weight=sample_weight))
     if not (data.weight and data.table.n_columns):
         raise ValueError("X has no columns, or no row of positive weight, so there is nothing to fit.")
     return data

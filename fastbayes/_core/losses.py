@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbayes._core.blocks import Scorers
-from fastbayes._core.labels import distinct_labels, label_array, places_of
 from fastbayes._core.policy import Decider, Policy
-from fastbayes._core.priors import refuse_unlabelled
+from fastbayes._input.containers import Pixels, is_xarray
+from fastbayes._input.labelled import by_label, indices_of, refuse_unlabelled
+from fastbayes._input.labels import distinct_labels
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError, RowError, as_array, as_floats, as_real
 from fastbayes._runtime.arrays import FLOAT64, Array, read_only
-from fastbayes._runtime.frames import nested_dict
-from fastbayes._runtime.table import CellError, RowError, Table, as_array, as_floats, as_real
 
 
 class PerRow:
@@ -53,8 +54,7 @@ class Loss(NamedTuple):
 def check_loss(loss: Any, classes: Array, actions: Any = None, *, unsorted: bool = False) -> Loss:
     """Read a loss. `unsorted` classes make any order ambiguous, so the loss must then come by label."""
     labels = None if actions is None else distinct_labels(actions, "actions")
-    entries = nested_dict(loss) or loss
-    if isinstance(entries, Mapping):
+    if (entries := loss_entries(loss)) is not None:
         return _by_label(_pairs(entries), classes, labels)
     if loss is None:
         if labels is not None and labels.size != classes.size:
@@ -66,7 +66,7 @@ def check_loss(loss: Any, classes: Array, actions: Any = None, *, unsorted: bool
         return Loss(classes if labels is None else labels, None)
     if unsorted:
         refuse_unlabelled(loss, "loss")
-    array = as_array(loss, "loss")
+    array = as_array(loss[:] if isinstance(loss, Pixels) else loss, "loss")
     if array.ndim not in (2, 3) or array.shape[-2] != classes.size or array.shape[-1] == 0:
         raise ValueError(
             f"loss must have shape ({classes.size}, actions), as loss[true class, action], or (rows, {classes.size}, "
@@ -96,13 +96,22 @@ def loss_decider(loss: Loss, scorers: Scorers, table: Table, labels: Array) -> D
     return Decider(Policy(scorers.log_weights, loss.matrix), scorers, labels)
 
 
+def loss_entries(loss: Any) -> dict[Any, Any] | None:
+    if is_xarray(loss) and loss.ndim == 3:  # a table for each row
+        if not loss.indexes.keys() & loss.dims[1:]:
+            return None
+        classes, actions = (loss[dimension].to_numpy().tolist() for dimension in loss.dims[1:])
+        return {(true, action): loss[:, k, a] for k, true in enumerate(classes) for a, action in enumerate(actions)}
+    return by_label(loss)
+
+
 def _pairs(entries: Mapping[Any, Any]) -> dict[tuple[Any, Any], Any]:
     pairs = {}
     for key, value in entries.items():
-        if isinstance(value, Mapping):
-            pairs.update({(key, action): cost for action, cost in value.items()})
-        elif isinstance(key, tuple) and len(key) == 2:
+        if isinstance(key, tuple) and len(key) == 2 and not isinstance(value, Mapping):
             pairs[key] = value
+        elif (costs := by_label(value)) is not None:
+            pairs.update({(key, action): cost for action, cost in costs.items()})
         else:
             raise ValueError(
                 f"loss by label must be {{true class: {{action: cost}}}} or {{(true class, action): cost}}; "
@@ -112,18 +121,18 @@ def _pairs(entries: Mapping[Any, Any]) -> dict[tuple[Any, Any], Any]:
 
 
 def _by_label(pairs: dict[tuple[Any, Any], Any], classes: Array, labels: Array | None) -> Loss:
-    rows = places_of([true for true, _ in pairs], classes, "loss")
+    rows = indices_of([true for true, _ in pairs], classes, "loss")
     if labels is None:
         # Classes keep their order, so that ties fall as they would for a matrix.
         named, known = dict.fromkeys(action for _, action in pairs), dict.fromkeys(classes.tolist())
         others = [action for action in named if action not in known]
-        labels = classes if not others else label_array([*(known if len(others) < len(named) else ()), *others], "loss")
-    columns = places_of([action for _, action in pairs], labels, "loss", "actions")
+        labels = classes if not others else as_array([*(known if len(others) < len(named) else ()), *others], "loss")
+    columns = indices_of([action for _, action in pairs], labels, "loss", "actions")
     # Naming the true class is free unless the loss says otherwise.
     matrix = np.array([[0.0 if k == a else np.nan for a in labels.tolist()] for k in classes.tolist()])
     varying = {}
     for row, column, cost in zip(rows.tolist(), columns.tolist(), pairs.values(), strict=True):
-        values = as_array(cost, "loss")
+        values = as_array(cost[:] if isinstance(cost, Pixels) else cost, "loss")
         if values.ndim > 1:
             raise ValueError(f"An entry of loss must be a number, or one for each row; got shape {values.shape}.")
         if values.ndim:

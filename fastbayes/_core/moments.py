@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError, refuse_infinity
 from fastbayes._kernels.moments import add_moments, sort_by_class
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.table import CellError, Table, refuse_infinity
 from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, get_num_threads, run_tasks
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
 

@@ -11,10 +11,10 @@ from fastbayes._core.packing import pack_affine
 from fastbayes._core.posteriors import GivenScores
 from fastbayes._core.results import Chooser, to_log_posteriors, to_posteriors, write_rows
 from fastbayes._core.state import stored_array
+from fastbayes._input.table import ArrayTable, Table
 from fastbayes._kernels.decisions import doubts, expected_row_values, expected_values
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
-from fastbayes._runtime.table import ArrayTable, Table
 from fastbayes._runtime.workspace import Workspace, lane_count, round_up
 
 # float32 posteriors below 1e-38 are flushed to zero, so a decision that hangs on much smaller ones needs float64.

@@ -4,10 +4,10 @@ import numpy as np
 
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.priors import log_of
+from fastbayes._input.values import CellError
 from fastbayes._kernels.decisions import defects
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import CellError
 from fastbayes._runtime.workspace import Workspace
 
 # Wide enough for posteriors rounded to two places; it still catches logs, percentages and transposed tables.

@@ -24,3 +24,8 @@ class QuasiRandom:
 
     def chisquare(self, dof: Any, size: tuple[int, int]) -> Array:
         return chdtri(dof, self.random(size))
+
+
+def pseudo_random(rng: QuasiRandom | np.random.Generator) -> np.random.Generator:
+    """A whole generator, for a draw that cannot be made from uniform points."""
+    return rng.pseudo if isinstance(rng, QuasiRandom) else rng

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fastbayes._core.blocks import Scorer, for_each_block
+from fastbayes._input.table import Table
 from fastbayes._kernels.decisions import choose, log_softmax, softmax
 from fastbayes._kernels.tiles import block_to_rows
 from fastbayes._runtime.arrays import INT64, Array, DType
-from fastbayes._runtime.table import Table
 from fastbayes._runtime.workspace import Workspace
 
 

@@ -1,19 +1,22 @@
-"""What an object is, as plain data: the one state behind `save` and pickle."""
+"""What an estimator is, as plain data: the one state behind `save` and pickle."""
 
-from typing import Any, Self
+import inspect
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
+from fastbayes._core.fitted import HasFit
+from fastbayes._core.rowwise import TakesRows
 from fastbayes._runtime.arrays import Array, read_only
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROUTED_METHODS = ("fit", "partial_fit", "predict", "predict_proba", "predict_log_proba", "decision_function", "score")
+_MATRICES, _WIDEST_LISTED = ("covariances_", "precisions_"), 256
 
 
 def check_format(version: Any) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"it has format version {version!r:.20}, and this release reads up to {FORMAT_VERSION}. Upgrade fastbayes"
         )
@@ -27,48 +30,38 @@ def stored_array(value: Any, *shapes: tuple[int, ...]) -> Array:
     return read_only(array)
 
 
-class Estimator(BaseEstimator):
+class Estimator(TakesRows, HasFit, BaseEstimator):
     """An estimator whose state is its parameters and `_export()`: nothing packed for a CPU, and no private class."""
-
-    _learned: tuple[str, ...] = ()  # the attributes that the last fit set
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._learned)
 
-    def __copy__(self) -> Self:
-        twin = type(self).__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+    def __dir__(self) -> list[str]:
+        """A notebook reads all that is listed, so a wide model leaves out the matrices that it would have to build."""
+        wide = getattr(self, "n_features_in_", 0) > _WIDEST_LISTED
+        names = (name for name in object.__dir__(self) if not (wide and name.startswith(_MATRICES)))
+        return [name for name in names if not _is_private_property(self, name) and hasattr(self, name)]
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: value for name, value in vars(self).items() if name not in (*self._learned, "_learned")}
+        kept = {
+            name: value for name, value in vars(self).items() if name not in (*self._learned, "_learned", "_holder")
+        }
         if kept.pop("_metadata_request", None) is not None:  # scikit-learn's own object, as plain dicts
-            routing = self.get_metadata_routing()
+            routing = BaseEstimator.get_metadata_routing(self)
             kept["_requests"] = {method: getattr(routing, method).requests for method in _ROUTED_METHODS}
-        fitted = self._export() if self.__sklearn_is_fitted__() else None
-        return {"format": FORMAT_VERSION, "attributes": kept, "fitted": fitted}
+        return {"format": FORMAT_VERSION, "attributes": kept, "fitted": self._export() if self._learned else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than the state gets its default."""
         check_format(state["format"])
-        self.__dict__.update(state["attributes"])
+        parameters = inspect.signature(type(self)).parameters.values()
+        self.__dict__.update({p.name: p.default for p in parameters if p.default is not p.empty} | state["attributes"])
         if requests := self.__dict__.pop("_requests", None):
-            self._metadata_request = self.get_metadata_routing()
+            self._metadata_request = BaseEstimator.get_metadata_routing(self)
             for method, own in requests.items():
                 getattr(self._metadata_request, method).requests.update(own)
         if state["fitted"] is not None:
             self._restore(state["fitted"])
-
-    def _learn(self, **attributes: Any) -> Self:
-        """Replace all that was learned, at once: until this call, a failed fit has changed nothing."""
-        stale = [name for name in self._learned if name not in attributes]
-        self.__dict__.update(attributes, _learned=tuple(attributes))
-        for name in stale:
-            delattr(self, name)
-        return self
-
-    def _check_fitted(self) -> None:
-        if not self._learned:
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
 
     def _export(self) -> dict[str, Any]:
         """The fitted state, in arrays, numbers, text, containers and public objects."""
@@ -76,3 +69,9 @@ class Estimator(BaseEstimator):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         raise NotImplementedError
+
+
+def _is_private_property(instance: Any, name: str) -> bool:
+    return (
+        name.startswith("_") and not name.startswith("_repr") and isinstance(getattr(type(instance), name, 0), property)
+    )

@@ -1,4 +1,4 @@
-"""Tables of categories: coding cells, counting them, and looking their logs up with classes across the lanes.
+"""Tables of categories: encoder cells, counting them, and looking their logs up with classes across the lanes.
 
 A column with m categories has the codes 0 to m - 1. Anything else takes the slot m, which stands for a missing cell.
 """
@@ -8,17 +8,17 @@ import math
 import numpy as np
 
 from fastbayes._kernels.tiles import load_tile, prefetch_share
-from fastbayes._runtime.arrays import Array, Codes, In1, In2, Ints, Ints2, Out1, Out2, OutInts, Rows
-from fastbayes._runtime.compiler import helper, kernel, subroutine
+from fastbayes._runtime.arrays import FLOAT64, Array, Codes, In1, In2, Ints, Ints2, Out1, Out2, OutInts, Rows
+from fastbayes._runtime.compiler import helper, kernel, kernel_for, subroutine
 from fastbayes._runtime.elementary import exp, log
 from fastbayes._runtime.vectors import Vector, cell, every, fma, lanes, load, load_eight, put, select, splat, store
 
 GROUP = 8
-UNKNOWN = -1.0  # the code of a value that is no category
+UNKNOWN = -2.0  # the code of a value that is no category
 _ROUNDER, _ROUNDER_BITS = 2.0**52, 0x433 << 52
 
 
-@kernel
+@kernel_for(FLOAT64, np.dtype(np.int32))
 def look_up(codes: Codes, values: In1, out: Out1) -> None:
     """out[i] = values[codes[i] + 1]."""
     for i in range(codes.size):

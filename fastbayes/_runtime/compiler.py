@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 import platformdirs
 from numba import types
 from numba.core import codegen, config, serialize
@@ -66,33 +67,51 @@ class Kernel(dict[DType, Callable[..., Any]]):
     def __missing__(self, dtype: DType) -> Callable[..., Any]:
         if dtype not in self.precisions:
             raise TypeError(f"{self.function.__qualname__} is not declared for {dtype}.")
+        if config.DISABLE_JIT:
+            raise RuntimeError(
+                "NUMBA_DISABLE_JIT is set, and fastbayes cannot run without Numba's compiler: its kernels are written "
+                "in vector instructions that Python does not have. Unset it."
+            )
         with global_compiler_lock:
             if dtype not in self:
                 hints = self.function.__annotations__
                 dispatcher = numba.njit(nogil=True, **_OPTIONS)(self.function)
                 name = f"{self.function.__module__}.{self.function.__qualname__}.{dtype}.{self.size}"
                 dispatcher._cache = _DiskCache(name)
-                dispatcher.compile(
-                    tuple(_numba_type(hints[each], dtype, self.size) for each in hints if each != "return")
-                )
+                signature = tuple(_numba_type(hints[each], dtype, self.size) for each in hints if each != "return")
+                dispatcher.compile(signature)
                 dispatcher.disable_compile()
-                self[dtype] = dispatcher
+                self[dtype] = _in_declared_layout(dispatcher, signature)
         return self[dtype]
+
+
+def _in_declared_layout(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    """NumPy picks the layout of its results, so an array that a kernel only reads is copied if it has another."""
+    copied = [isinstance(kind, types.Array) and kind.layout == "C" and not kind.mutable for kind in signature]
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return dispatcher(*arguments)
+        except TypeError:  # raised before the kernel starts
+            pairs = zip(arguments, copied, strict=True)
+            return dispatcher(*(np.require(each, requirements=["C", "A"]) if copy else each for each, copy in pairs))
+
+    call.dispatcher = dispatcher  # type: ignore[attr-defined]
+    return call
 
 
 _kernels: list[Kernel] = []
 
 
-def kernel(function: Callable[..., Any]) -> Kernel:
-    """A kernel for float64."""
-    _kernels.append(Kernel(function, (FLOAT64,)))
-    return _kernels[-1]
+def kernel_for(*precisions: DType) -> Callable[[Callable[..., Any]], Kernel]:
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        _kernels.append(Kernel(function, precisions))
+        return _kernels[-1]
+
+    return decorate
 
 
-def dual_kernel(function: Callable[..., Any]) -> Kernel:
-    """A kernel for float64 and float32."""
-    _kernels.append(Kernel(function, (FLOAT64, FLOAT32)))
-    return _kernels[-1]
+kernel, dual_kernel = kernel_for(FLOAT64), kernel_for(FLOAT64, FLOAT32)
 
 
 def sized_kernel(*sizes: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -189,9 +208,9 @@ class _DiskCache(NullCache):
         key = repr((_source_digest(), versions, generator.magic_tuple(), config.BOUNDSCHECK, config.OPT))
         root = Path(os.environ.get("FASTBAYES_CACHE_DIR") or platformdirs.user_cache_dir("fastbayes"))
         folder = root / hashlib.sha256(key.encode()).hexdigest()[:20]
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o755, parents=True, exist_ok=True)
         status = folder.stat()
-        # The files are machine code, so only a folder that nobody else can write to is trusted.
-        if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        # The files are machine code, so only a folder that nobody else but root can write to is trusted.
+        if hasattr(os, "geteuid") and (status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022):
             raise PermissionError(f"{folder} can be written by other users")
         return folder / self.name

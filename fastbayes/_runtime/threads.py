@@ -19,6 +19,7 @@ MOST_PER_CALL = 400_000_000
 
 _chosen: int | None = None
 _alone = ContextVar("alone", default=False)
+_interrupted: ContextVar[list[bool]] = ContextVar("interrupted", default=[])  # noqa: B039
 
 
 def set_num_threads(n: int | None) -> None:
@@ -74,7 +75,11 @@ def run_tasks(task: Callable[[int], None], count: int, most_threads: int = MAX_T
         return
     tickets = itertools.count()
     errors: dict[int, Exception] = {}
-    interrupted = False
+    interrupted = list[bool]()
+
+    def help_out() -> None:
+        _interrupted.set(interrupted)
+        drain()
 
     def drain() -> None:
         while not (errors or interrupted) and (index := next(tickets)) < count:
@@ -87,15 +92,27 @@ def run_tasks(task: Callable[[int], None], count: int, most_threads: int = MAX_T
     try:
         with suppress(RuntimeError):  # at interpreter exit, or out of threads, the caller works alone
             for _ in range(threads - 1):
-                helpers.append(_pool(max(get_num_threads() - 1, 1)).submit(drain))
+                helpers.append(_pool(max(get_num_threads() - 1, 1)).submit(help_out))
         drain()
     except BaseException:
-        interrupted = True
+        interrupted.append(True)
         raise
     finally:
         wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[min(errors)]
+
+
+def short_spans(count: int, cost: int) -> Iterator[slice]:
+    """Spans of items that each cost so many multiply-adds, for work whose cost shows only in the middle of a task.
+
+    Ctrl-C ends them, on the pool's threads too.
+    """
+    step = max(MOST_PER_CALL // max(cost, 1), 1)
+    for start in range(0, count, step):
+        if _interrupted.get():
+            raise KeyboardInterrupt
+        yield slice(start, min(start + step, count))
 
 
 @cache

@@ -44,9 +44,9 @@ def chernoff_bound(model: Any) -> ChernoffBound:
     0.008189917
     """
     model = generative(model)
-    overlaps, log_priors = Overlaps(model), log_of(model.priors_)
+    overlaps, log_priors = Overlaps(model), log_of(model.priors)
     betas, terms = np.full((log_priors.size,) * 2, 0.5), [(-np.inf, 0.0)]
-    for i, j in itertools.combinations(np.flatnonzero(model.priors_).tolist(), 2):
+    for i, j in itertools.combinations(np.flatnonzero(model.priors).tolist(), 2):
         beta, *term = _least(overlaps.curve(i, j), log_priors[i], log_priors[j])
         betas[i, j], betas[j, i] = beta, 1 - beta
         terms.append((term[0], term[1]))
@@ -65,7 +65,7 @@ def bhattacharyya_bound(model: Any) -> Estimate:
     0.008191003
     """
     model = generative(model)
-    overlaps, log_priors = Overlaps(model), log_of(model.priors_)
+    overlaps, log_priors = Overlaps(model), log_of(model.priors)
     distances, errors = bhattacharyya_distances(overlaps, log_priors.size)
     i, j = np.triu_indices(log_priors.size, 1)
     return Estimate.of_log(

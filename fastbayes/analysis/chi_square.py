@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number, generator
+from fastbayes._core.fitted import guarded
+from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import Array, read_only
-from fastbayes._runtime.table import as_real
-from fastbayes.analysis.forms import Form, Tails
+from fastbayes.analysis.forms import Form, TailProbabilities
 
 
 class GeneralizedChiSquare:
@@ -35,23 +36,29 @@ class GeneralizedChiSquare:
     -300.0
     """
 
+    weights = property(lambda self: guarded(self._weights))
+    dof = property(lambda self: guarded(self._dof))
+    noncentrality = property(lambda self: guarded(self._noncentrality))
+    sigma = property(lambda self: guarded(self._sigma))
+    offset = property(lambda self: guarded(self._offset))
+
     def __init__(
         self, weights: ArrayLike, dof: ArrayLike = 1, noncentrality: ArrayLike = 0, sigma: float = 0, offset: float = 0
     ) -> None:
-        self.weights = read_only(np.atleast_1d(as_real(weights, "weights")))
-        if self.weights.ndim != 1:
-            raise ValueError(f"weights must be a flat list; got shape {self.weights.shape}.")
-        self.dof, self.noncentrality = self._per_term(dof, "dof"), self._per_term(noncentrality, "noncentrality")
-        if (self.dof <= 0).any() or (self.noncentrality < 0).any():
+        self._weights = read_only(np.atleast_1d(as_real(weights, "weights")))
+        if self._weights.ndim != 1:
+            raise ValueError(f"weights must be a flat list; got shape {self._weights.shape}.")
+        self._dof, self._noncentrality = self._per_term(dof, "dof"), self._per_term(noncentrality, "noncentrality")
+        if (self._dof <= 0).any() or (self._noncentrality < 0).any():
             raise ValueError("dof must be positive and noncentrality must not be negative.")
-        self.sigma, self.offset = check_number(sigma, "sigma", 0), check_number(offset, "offset", -math.inf)
-        largest = max(np.abs(self.weights).max(initial=0.0), self.sigma)
+        self._sigma, self._offset = check_number(sigma, "sigma", 0), check_number(offset, "offset", -math.inf)
+        largest = max(np.abs(self._weights).max(initial=0.0), self._sigma)
         if largest == 0:
             raise ValueError("weights and sigma are all zero, so Q is a constant. Give a weight or a sigma.")
         self._unit = math.ldexp(0.5, math.frexp(largest)[1])  # so that no square can overflow
-        w = self.weights / self._unit
-        terms = np.column_stack([w, self.dof, w * self.noncentrality, np.zeros_like(w)])[w != 0]
-        self._form = Form(np.vstack([terms, [0, 0, 0, (self.sigma / self._unit) ** 2 / 2]]), 0.0)
+        w = self._weights / self._unit
+        terms = np.column_stack([w, self._dof, w * self._noncentrality, np.zeros_like(w)])[w != 0]
+        self._form = Form(np.vstack([terms, [0, 0, 0, (self._sigma / self._unit) ** 2 / 2]]), 0.0)
 
     def __repr__(self) -> str:
         return f"GeneralizedChiSquare({', '.join(f'{name}={value}' for name, value in self.__getstate__().items())})"
@@ -92,22 +99,22 @@ class GeneralizedChiSquare:
         one_sided = (w >= 0).all() or (w <= 0).all()
         if not b.any() and k.sum() <= 2:  # the density at the offset is a limit that the integral does not reach
             finite = -(k[:-1] @ np.log(2 * np.abs(w[:-1]) * self._unit) + (a[:-1] / w[:-1]).sum()) / 2
-            result = np.where(np.equal(x, self.offset), finite if k.sum() == 2 and one_sided else np.inf, result)
+            result = np.where(np.equal(x, self._offset), finite if k.sum() == 2 and one_sided else np.inf, result)
         return result[()]
 
     def ppf(self, q: ArrayLike) -> Array:
         """The x with P(Q <= x) = q; NaN outside [0, 1]."""
         values = _points(q, "q")
-        return self.offset - self._unit * (-self._form).exceeded(values.ravel()).reshape(values.shape)
+        return self._offset - self._unit * (-self._form).exceeded(values.ravel()).reshape(values.shape)
 
     def isf(self, q: ArrayLike) -> Array:
         """The x with P(Q > x) = q; NaN outside [0, 1]."""
         values = _points(q, "q")
-        return self.offset + self._unit * self._form.exceeded(values.ravel()).reshape(values.shape)
+        return self._offset + self._unit * self._form.exceeded(values.ravel()).reshape(values.shape)
 
     def mean(self) -> float:
         """E Q."""
-        return self.offset + self._unit * self._form.mean
+        return self._offset + self._unit * self._form.mean
 
     def std(self) -> float:
         """The standard deviation."""
@@ -115,27 +122,27 @@ class GeneralizedChiSquare:
 
     def support(self) -> tuple[float, float]:
         """The least and the greatest value."""
-        return self.offset - (-self._form).highest, self.offset + self._form.highest
+        return self._offset - (-self._form).highest, self._offset + self._form.highest
 
     def rvs(self, size: int | tuple[int, ...] = (), random_state: Any = None) -> Array:
         """Random values, in an array of shape `size`."""
         rng = generator(random_state)
-        total = self.offset + self.sigma * rng.standard_normal(size)
-        for weight, dof, noncentrality in zip(self.weights, self.dof, self.noncentrality, strict=True):
+        total = self._offset + self._sigma * rng.standard_normal(size)
+        for weight, dof, noncentrality in zip(self._weights, self._dof, self._noncentrality, strict=True):
             total = total + weight * rng.noncentral_chisquare(dof, noncentrality, size)
         return total
 
     def _per_term(self, values: ArrayLike, argument: str) -> Array:
         array = as_real(values, argument)
-        if array.shape not in ((), self.weights.shape):
-            raise ValueError(f"{argument} must be a number, or one for each of the {self.weights.size} weights.")
-        return np.broadcast_to(array, self.weights.shape)
+        if array.shape not in ((), self._weights.shape):
+            raise ValueError(f"{argument} must be a number, or one for each of the {self._weights.size} weights.")
+        return np.broadcast_to(array, self._weights.shape)
 
-    def _tails(self, x: ArrayLike, dense: bool = False) -> Tails:
+    def _tails(self, x: ArrayLike, dense: bool = False) -> TailProbabilities:
         points = _points(x, "x")
         with np.errstate(over="ignore"):
-            scaled = (points.ravel() - self.offset) / self._unit
-        return Tails(*(part.reshape(points.shape) for part in self._form.tails(scaled, dense=dense)))
+            scaled = (points.ravel() - self._offset) / self._unit
+        return TailProbabilities(*(part.reshape(points.shape) for part in self._form.tails(scaled, dense=dense)))
 
 
 def _points(values: ArrayLike, argument: str) -> Array:

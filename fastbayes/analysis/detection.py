@@ -10,17 +10,18 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.checks import check_count, check_number
-from fastbayes._core.labels import class_numbers, places_of
 from fastbayes._core.results import score_table, to_log_posteriors
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.labels import class_indices, null_index
+from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import as_real
 from fastbayes.analysis import exact, nodes
 from fastbayes.analysis.errors import bayes_error
 from fastbayes.analysis.forms import Form
 from fastbayes.analysis.overlaps import CLOSED_FORM, plain_sample
 from fastbayes.analysis.problem import Problem, class_gaussians, generative
 from fastbayes.analysis.results import Estimate
-from fastbayes.models.sources import Source, unwrapped
+from fastbayes.models.adapter import adapter_of
 
 _LEAST_RATE, _ANCHORS = 1e-12, 48
 
@@ -76,6 +77,7 @@ def roc(
     X: Any = None,
     y: ArrayLike | None = None,
     *,
+    null_class: Any = None,
     positive: Any = None,
     points: int = 1000,
     false_alarm: ArrayLike | None = None,
@@ -88,8 +90,9 @@ def roc(
     model : fitted classifier
     X, y, sample_weight
         Labelled rows to count on, instead of the model's own distributions. Any classifier will then do.
-    positive : label or None
-        The class that is the signal; by default the second.
+    null_class, positive : label or None
+        The class that is the noise, or the one that is the signal. One is needed unless the labels are 0 and 1, or
+        booleans.
     points : int
         For a curve from the model: how many, evenly spaced on a normal-deviate scale from 1e-12 to 1 - 1e-12.
     false_alarm : array or None
@@ -101,10 +104,16 @@ def roc(
     >>> fb.roc(model, false_alarm=[1e-12, 1e-6]).hit.round(4)
     array([0.1505, 0.8937])
     """
-    source = Source(unwrapped(model), "model")
+    source = adapter_of(model)
     if source.classes.size != 2:
         raise ValueError(f"roc needs two classes; the model has {source.classes.size}.")
-    signal = 1 if positive is None else int(places_of([positive], source.classes, "positive")[0])
+    signal = (
+        1 - null_index(null_class, source.classes)
+        if positive is None
+        else int(indices_of([positive], source.classes, "positive")[0])
+    )
+    if null_class is not None and signal == null_index(null_class, source.classes):
+        raise ValueError(f"null_class and positive are both {positive!r}. Give one of them.")
     points, rates = (
         check_count(points, "points", 4),
         None if false_alarm is None else as_real(false_alarm, "false_alarm"),
@@ -116,12 +125,12 @@ def roc(
     if X is not None:
         scorer = source.scorers.densities.scorer(FLOAT64, np.zeros(2), Purpose.POSTERIOR)
         scores = score_table(source.read(X), scorer, to_log_posteriors, FLOAT64).T
-        truth, weights = class_numbers(y, scores.shape[1], sample_weight, source.classes)
+        truth, weights = class_indices(X, y, sample_weight, source.classes)
         weights = np.array([weights * (truth == k) for k in (1 - signal, signal)])
         if not weights.any(axis=1).all():
             raise ValueError("y must hold rows of both classes.")
         return _counted(scores[signal] - scores[1 - signal], weights, rates, "counting")
-    truth_model = generative(source.estimator, advice="Pass labelled rows X and y.")
+    truth_model = generative(source, advice="Pass labelled rows X and y.")
     forms = exact.log_ratio_forms(Problem(source))
     if forms is not None and forms[0].deviation > 0:
         noise, target = forms if signal else (-forms[1], -forms[0])
@@ -178,13 +187,13 @@ def d_prime(model: Any) -> Estimate:
     1.5
     """
     model = generative(model)
-    if model.classes_.size != 2:
-        raise ValueError(f"d_prime needs two classes; the model has {model.classes_.size}. See separability.")
+    if model.classes.size != 2:
+        raise ValueError(f"d_prime needs two classes; the model has {model.classes.size}. See separability.")
     gaussians = class_gaussians(model)
     if gaussians is not None and gaussians.shared:
         distance = float(np.linalg.norm(gaussians.offsets[0] - gaussians.offsets[1]))
         return Estimate.of(distance, 1e-12 * distance, CLOSED_FORM)
-    error = bayes_error(model.with_priors(dict.fromkeys(model.classes_.tolist(), 0.5)))
+    error = bayes_error(model.replace(priors=np.full(2, 0.5)))
     distance = max(0.0 - 2 * float(ndtri_exp(error.log_value)), 0.0)
     if error.value == 0:
         return Estimate.of(distance, math.inf if error.uncertainty else 1e-12 * min(distance, 1e300), error.method)

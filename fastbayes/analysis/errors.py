@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fastbayes._core.labels import places_of
 from fastbayes._core.policy import Policy, decide_scores
 from fastbayes._core.priors import log_of
+from fastbayes._input.labelled import indices_of
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.methods import exact_method
 from fastbayes.analysis.problem import Problem, generative
 from fastbayes.analysis.results import Confusion, Estimate, Tally
 from fastbayes.analysis.sampling import Budget, sampled_cost, sampled_tally
-from fastbayes.models.sources import Source
+from fastbayes.models.adapter import Decision, decision_of
 
 # Importance sampling reaches this in a plane sooner than quadrature does.
 _SAMPLED_IN_A_PLANE = 1e-4
@@ -65,10 +65,11 @@ def expected_confusion(
            [0.018, 0.461, 0.521]])
     """
     budget = Budget(tolerance, max_samples, random_state).checked()
-    problem, policy, _ = _question(model_or_rule, truth)
+    problem, decision = _question(model_or_rule, truth)
+    decision.checked_loss()
     parts = [
         (chance, _exact(problem, plain, budget) or sampled_tally(problem, plain, budget))
-        for chance, plain in policy.variants()
+        for chance, plain in decision.policy.variants()
     ]
     result = np.sum([chance * tally.matrix for chance, tally in parts], axis=0).view(Confusion)
     result.uncertainty = np.sum([chance * tally.uncertainty for chance, tally in parts], axis=0)
@@ -93,11 +94,12 @@ def expected_risk(
     (0.3002, 0.3988)
     """
     budget = Budget(tolerance, max_samples, random_state).checked()
-    problem, policy, loss = _question(rule, truth)
+    problem, decision = _question(rule, truth)
+    policy, loss = decision.policy, decision.checked_loss()
     if not problem.own:
-        loss = loss[places_of(problem.truth.classes_.tolist(), problem.source.classes, "truth")]
+        loss = loss[indices_of(problem.truth.classes.tolist(), problem.source.classes, "truth")]
     # The part of the loss that no action avoids is known exactly.
-    priors, least = problem.truth.priors_, loss.min(axis=1)
+    priors, least = problem.truth.priors, loss.min(axis=1)
     costs, unavoidable = loss - least[:, None], float(priors @ least)
     log_cost, uncertainty = -math.inf, 0.0
     for chance, plain in policy.variants():
@@ -111,25 +113,20 @@ def expected_risk(
     return Estimate(math.exp(log_cost), float(log_cost), uncertainty, method)
 
 
-def _question(subject: Any, truth: Any) -> tuple[Problem, Policy, Array]:
-    """The problem, the subject's policy, and the loss that it is judged by."""
-    if hasattr(subject, "_loss_table"):
-        subject._check_fitted()
-        return Problem(subject._source, truth), subject._solution.policy, subject._loss_table()
-    source = Source(subject, "model")
-    policy = Policy(source.scorers.log_weights)
-    return Problem(source, truth), policy, policy.table()
+def _question(subject: Any, truth: Any) -> tuple[Problem, Decision]:
+    decision = decision_of(subject)
+    return Problem(decision.adapter, truth), decision
 
 
 def _exact(problem: Problem, policy: Policy, budget: Budget) -> Tally | None:
-    tilts = all(model is not None and model._gaussian_parts() for model in (problem.model, problem.truth))
+    tilts = all(model is not None and model.densities.components for model in (problem.model, problem.truth))
     found = exact_method(problem, policy, plane=not tilts or budget.tolerance < _SAMPLED_IN_A_PLANE)
     return None if found is None else found[1]
 
 
 def _cost(problem: Problem, policy: Policy, costs: Array, budget: Budget) -> tuple[float, float, str]:
     """The log of the mean cost, its uncertainty and the method."""
-    weighted = problem.truth.priors_[:, None] * costs
+    weighted = problem.truth.priors[:, None] * costs
     if np.isfinite(policy.log_weights).sum() == 1 and policy.floor is None:
         action = decide_scores(policy, np.zeros((1, policy.log_weights.size)))[0]
         return float(log_of(weighted[:, action].sum())), 0.0, "one possible class"

@@ -12,7 +12,7 @@ from fastbayes._runtime.threads import run_tasks
 _TERMS_PER_TASK = 2000
 
 
-class Tails(NamedTuple):
+class TailProbabilities(NamedTuple):
     log_lower: Array
     log_upper: Array
     log_density: Array
@@ -59,7 +59,7 @@ class Form(NamedTuple):
         (w, k, a, b), t = self.terms.T, np.asarray(s)[..., None]
         return (t * (a + b * t) / (1 - 2 * w * t) - k / 2 * np.log1p(-2 * w * t)).sum(axis=-1) + self.constant * s
 
-    def tails(self, x: Array, *, dense: bool = False) -> Tails:
+    def tails(self, x: Array, *, dense: bool = False) -> TailProbabilities:
         """At each point of a flat array."""
         gaps, out = self.constant - x, np.empty((x.size, 5))
         step = max(_TERMS_PER_TASK // (len(self.terms) + 24), 2)
@@ -69,7 +69,7 @@ class Form(NamedTuple):
             log_tails(self.terms, gaps[span], dense, np.empty_like(self.terms), out[span])
 
         run_tasks(task, -(-x.size // step))
-        return Tails(*out.T)
+        return TailProbabilities(*out.T)
 
     def exceeded(self, probabilities: Array) -> Array:
         """The points that the form exceeds with these probabilities, from a flat array."""

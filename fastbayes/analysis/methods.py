@@ -28,7 +28,7 @@ def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[
     elif (
         problem.model is not None
         and quadrature.suits(truth)
-        and (plane or truth.n_features_in_ == 1 or not truth._can_draw)
+        and (plane or truth.n_columns == 1 or not truth.densities.can_sample)
     ):
         method = partial(quadrature.Quadrature(truth).tally, problem)
     else:
@@ -36,7 +36,7 @@ def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[
     try:
         return method, method(policy)
     except quadrature.LostMass:
-        if truth._can_draw:  # the mass hides between the nodes, as on a thin ridge, and draws will find it
+        if truth.densities.can_sample:  # the mass hides between the nodes, as on a thin ridge, and draws will find it
             return None
         raise
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from fastbayes._core.policy import Policy
 from fastbayes._runtime.arrays import Array
-from fastbayes.analysis.problem import Problem, log_densities
-from fastbayes.analysis.proposals import Batch, Proposal
+from fastbayes.analysis.problem import Problem
+from fastbayes.analysis.proposals import Draws, Proposal
 from fastbayes.analysis.results import Tally
 from fastbayes.analysis.sampling import REPLICATES, Replicates, by_action, replicated_tally, spread
-from fastbayes.models.base import GenerativeClassifier
+from fastbayes.models.state import GenerativeState
 
 SUMMATION = "exact summation"
 _MOST_CELLS = 1 << 23
@@ -43,23 +43,25 @@ class Nodes(NamedTuple):
         return sums.mean(axis=0), spread(sums) if self.replicates > 1 else 1e-13 * sums[0]
 
 
-def enumerated(model: GenerativeClassifier) -> Nodes | None:
+def enumerated(model: GenerativeState) -> Nodes | None:
     """Every outcome of a small discrete model; None for any other."""
     rows = (
-        model._outcomes(_MOST_CELLS // max(model.classes_.size, model.n_features_in_)) if model._is_discrete else None
+        model.densities.outcomes(_MOST_CELLS // max(model.classes.size, model.n_columns))
+        if model.densities.is_discrete
+        else None
     )
     if rows is None:
         return None
-    densities = log_densities(model, rows)
+    densities = model.log_densities(rows)
     possible = np.isfinite(densities.max(axis=0))
     densities = np.ascontiguousarray(densities[:, possible])
     return Nodes(rows[possible], densities, np.zeros(densities.shape[1]), np.exp(densities), 1, SUMMATION)
 
 
-def sampled(model: GenerativeClassifier, proposal: Proposal, random_state: Any, most_threads: int) -> Nodes:
+def sampled(model: GenerativeState, proposal: Proposal, random_state: Any, most_threads: int) -> Nodes:
     count = 1 << max(min(_MOST_CELLS // proposal.cells, 1 << 18) // REPLICATES, 256).bit_length() - 1
-    kept: list[list[Batch]] = [[] for _ in range(REPLICATES)]
-    Replicates(proposal, model.n_features_in_, random_state, most_threads).extend(
+    kept: list[list[Draws]] = [[] for _ in range(REPLICATES)]
+    Replicates(proposal, model.n_columns, random_state, most_threads).extend(
         count, lambda r, batch: kept[r].append(batch)
     )
     batches = [batch for run in kept for batch in run]

@@ -1,21 +1,19 @@
 """The Chernoff function of two classes: c(beta) = the integral of f_i^beta f_j^(1 - beta)."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose
 from fastbayes._core.policy import Policy
 from fastbayes._core.priors import log_of
-from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._runtime.arrays import Array
 from fastbayes.analysis import nodes, quadrature
 from fastbayes.analysis.problem import Problem, class_gaussians
 from fastbayes.analysis.proposals import Plain
 from fastbayes.analysis.ratios import pair
-from fastbayes.models.base import GenerativeClassifier
-from fastbayes.models.sources import Source
+from fastbayes.models.adapter import ClassifierAdapter
+from fastbayes.models.state import GenerativeState
 
 CLOSED_FORM = "closed form"
 _ROUNDING = 1e-12
@@ -29,9 +27,9 @@ class Integrator(NamedTuple):
     method: str
 
 
-def integrator(model: GenerativeClassifier) -> Integrator:
+def integrator(model: GenerativeState) -> Integrator:
     found = nodes.enumerated(model)
-    if found is None and quadrature.suits(model) and (model.n_features_in_ == 1 or not model._can_draw):
+    if found is None and quadrature.suits(model) and (model.n_columns == 1 or not model.densities.can_sample):
         rule = quadrature.Quadrature(model)
 
         def integrate(logs: Callable[[Array], Array], count: int) -> tuple[Array, Array]:
@@ -40,23 +38,26 @@ def integrator(model: GenerativeClassifier) -> Integrator:
             )
             return sums[0][:, 0], sums[1][:, 0] + 1e-14 * sums[0][:, 0]
 
-        with suppress(*[quadrature.LostMass] * model._can_draw):
-            rule.tally(Problem(Source(model)), Policy(np.zeros(model.classes_.size)))
+        try:
+            rule.tally(Problem(ClassifierAdapter(model)), Policy(np.zeros(model.classes.size)))
             return Integrator(integrate, quadrature.METHOD)
+        except quadrature.LostMass:
+            if not model.densities.can_sample:  # otherwise draws will find the mass that the nodes missed
+                raise
     fixed = found or plain_sample(model)
     return Integrator(lambda logs, _: fixed.integrate(logs(fixed.densities)), fixed.method)
 
 
-def plain_sample(model: GenerativeClassifier) -> nodes.Nodes:
-    shares = np.full(model.classes_.size, 1 / model.classes_.size)
-    return nodes.sampled(model, Plain(model, shares), 0, model._unweighted[FLOAT64, Purpose.DENSITY].most_threads)
+def plain_sample(model: GenerativeState) -> nodes.Nodes:
+    shares = np.full(model.classes.size, 1 / model.classes.size)
+    return nodes.sampled(model, Plain(model, shares), 0, model.most_threads)
 
 
 class Overlaps:
-    def __init__(self, model: GenerativeClassifier) -> None:
+    def __init__(self, model: GenerativeState) -> None:
         self.model, self.gaussians = model, class_gaussians(model)
         self.integrator = (
-            integrator(model) if self.gaussians is None and model._log_overlap(0, 0, 0.5) is None else None
+            integrator(model) if self.gaussians is None and model.densities.log_overlap(0, 0, 0.5) is None else None
         )
         self.method = CLOSED_FORM if self.integrator is None else self.integrator.method
 
@@ -65,7 +66,9 @@ class Overlaps:
         if self.integrator is None:
 
             def own(betas: Array) -> Array:
-                return np.array([self.model._log_overlap(i, j, beta) for beta in np.clip(betas, 1e-15, 1 - 1e-15)])
+                return np.array(
+                    [self.model.densities.log_overlap(i, j, beta) for beta in np.clip(betas, 1e-15, 1 - 1e-15)]
+                )
 
             exact = own if self.gaussians is None else pair(self.gaussians, j, i).under_first().cumulant
             return lambda betas: (logs := np.minimum(exact(betas), 0.0), _ROUNDING * (1 - np.maximum(logs, -1e300)))

@@ -4,48 +4,42 @@ from typing import Any
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, whole_block
 from fastbayes._core.policy import Decider, Policy, decide_scores, regrets
+from fastbayes._input.containers import NamedArray
+from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import CellError
-from fastbayes.models.base import GenerativeClassifier
-from fastbayes.models.sources import Source, unwrapped
+from fastbayes.models.adapter import ClassifierAdapter, adapter_of, unfrozen
+from fastbayes.models.state import GenerativeState, ModelState
 
 
-def generative(model: Any, argument: str = "model", advice: str = "") -> GenerativeClassifier:
-    """A fitted model with densities. A rule stands for the model that it wraps."""
-    model = unwrapped(model)
-    if not isinstance(model, GenerativeClassifier):
-        if hasattr(model, "_check_fitted"):
-            model._check_fitted()
+def generative(model: Any, argument: str = "model", advice: str = "") -> GenerativeState:
+    """The fitted state of a model with densities. A rule stands for the model that it wraps."""
+    if not (isinstance(model, ClassifierAdapter | ModelState) or hasattr(unfrozen(model), "predict_proba")):
         raise ValueError(f"{argument} has no class densities: it is a {type(model).__name__}. {advice}".strip())
-    model._check_fitted()
-    return model._distribution()
+    adapter = model if isinstance(model, ClassifierAdapter) else adapter_of(model, argument)
+    if (state := adapter.generative) is None:
+        raise ValueError(f"{argument} has no class densities: it is a {adapter.name}. {advice}".strip())
+    sampled = state.densities.sampling_distribution()
+    return state if sampled is state.densities else state.replace(sampled)
 
 
-def log_densities(model: GenerativeClassifier, rows: Array) -> Array:
-    """(classes, rows), on this thread."""
-    return whole_block(model._unweighted[FLOAT64, Purpose.DENSITY], rows)[: model.classes_.size, : len(rows)]
-
-
-def class_gaussians(model: Any) -> Any:
+def class_gaussians(model: GenerativeState | None) -> Any:
     """The model's `Gaussians` if each class is just one, else None."""
-    parts = model._gaussian_parts() if isinstance(model, GenerativeClassifier) else None
-    return parts.gaussians if parts is not None and parts.owners.size == model.classes_.size else None
+    if model is None or (parts := model.densities.components) is None:
+        return None
+    return parts.gaussians if parts.owners.size == model.classes.size else None
 
 
 class Problem:
     """`own` says that the rows follow the deciding model itself."""
 
-    def __init__(self, source: Source, truth: Any = None) -> None:
-        advice = "Pass truth=, a model that the data follows."
-        self.source, self.model = source, source.model if isinstance(source.model, GenerativeClassifier) else None
-        self.truth = generative(source.estimator, "The model", advice) if truth is None else generative(truth, "truth")
-        self.own = self.model is not None and self.model._scorers.densities is self.truth._scorers.densities
-        self.order = None if truth is None else _column_order(source.estimator, self.truth)
-        serial = [
-            m._unweighted[FLOAT64, Purpose.DENSITY].most_threads for m in (self.model, self.truth) if m is not None
-        ]
+    def __init__(self, source: ClassifierAdapter, truth: Any = None) -> None:
+        source.check_independent("analysis")
+        self.source, self.model, advice = source, source.generative, "Pass truth=, a model that the data follows."
+        self.truth = generative(source, "The model", advice) if truth is None else generative(truth, "truth")
+        self.own = self.model is not None and self.model.densities is self.truth.densities
+        self.order = None if truth is None else _column_order(source, self.truth)
+        serial = [model.most_threads for model in (self.model, self.truth) if model is not None]
         self.most_threads = 1 if source.model is None else min(serial)
 
     def actions(self, policy: Policy, rows: Array, densities: Array) -> tuple[Array, Array | None]:
@@ -55,13 +49,13 @@ class Problem:
         """
         if self.own:
             return decide_scores(policy, densities.T), densities
-        rows = self.truth._published(rows)
+        rows = self.truth.densities.decoded(rows)
         rows = rows if self.order is None else np.ascontiguousarray(rows[:, self.order])
         possible = np.isfinite(densities.max(axis=0))
         if self.model is None:
             return possible_actions(self.source, policy, rows, possible), None
         try:
-            scores = log_densities(self.model, self.model._read(rows).read(0, len(rows), FLOAT64))
+            scores = self.model.log_densities(self.model.read(rows).read(0, len(rows), FLOAT64))
         except CellError as error:
             raise ValueError(f"A row of truth {error.problem}.") from None
         lost = np.isneginf((scores + policy.log_weights[:, None]).max(axis=0))
@@ -70,36 +64,26 @@ class Problem:
         return decide_scores(policy, np.where(lost, -1e300, scores).T), scores
 
 
-def possible_actions(source: Source, policy: Policy, rows: Array, possible: Array) -> Array:
+def possible_actions(source: ClassifierAdapter, policy: Policy, rows: Array, possible: Array) -> Array:
     """The action numbers of any classifier, which is asked only about the `possible` rows."""
     actions = np.zeros(len(rows), np.int64)
     if possible.any():
-        decider = Decider(policy, source.scorers, np.arange(policy.n_actions))
-        actions[possible] = decider.decide(source.read(_named(source.estimator, rows[possible])))
+        named = NamedArray(rows[possible], list(source.names)) if source.names and not source.model else rows[possible]
+        actions[possible] = Decider(policy, source.scorers, np.arange(policy.n_actions)).decide(source.read(named))
     return actions
 
 
-def _column_order(estimator: Any, truth: GenerativeClassifier) -> Array | None:
+def _column_order(source: ClassifierAdapter, truth: GenerativeState) -> Array | None:
     """Where the estimator's columns are in the truth's rows, if not in the same places."""
-    ours, theirs = (getattr(model, "feature_names_in_", None) for model in (estimator, truth))
-    if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
-        if absent := sorted(set(ours) - set(theirs)):
-            raise ValueError(f"truth lacks columns that the model was fitted to: {absent!r:.200}.")
-        return np.array([theirs.tolist().index(name) for name in ours])
-    if (count := getattr(estimator, "n_features_in_", truth.n_features_in_)) != truth.n_features_in_:
-        raise ValueError(f"truth has {truth.n_features_in_} features, but the model has {count}.")
+    ours, theirs = list(source.names or ()), list(truth.metadata.names or ())
+    absent = [name for name in ours if name not in theirs]
+    if theirs and any(isinstance(name, str) for name in absent) and any(isinstance(name, str) for name in theirs):
+        raise ValueError(f"truth lacks columns that the model was fitted to: {absent!r:.200}.")
+    if ours and ours != theirs and not absent:
+        return np.array([theirs.index(name) for name in ours])
+    if source.n_columns not in (None, truth.n_columns):
+        raise ValueError(f"truth has {truth.n_columns} features, but the model has {source.n_columns}.")
     return None
-
-
-def _named(estimator: Any, rows: Array) -> Any:
-    """Rows as a foreign estimator expects them: in a frame, if it was fitted to one."""
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is None or hasattr(estimator, "_outline"):
-        return rows
-    import narwhals.stable.v2 as nw
-
-    backend = "pandas" if nw.dependencies.get_pandas() else "polars"
-    return nw.from_numpy(rows, names.tolist(), backend=backend).to_native()  # type: ignore[arg-type]
 
 
 def edge(policy: Policy, k: int, other: int) -> tuple[Array, list[int]]:

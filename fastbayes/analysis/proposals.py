@@ -13,18 +13,18 @@ from fastbayes._core.quasi import QuasiRandom
 from fastbayes._kernels.tilting import colour_rows, tilted_density
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.analysis.distances import bhattacharyya_table
-from fastbayes.analysis.problem import Problem, edge, log_densities
+from fastbayes.analysis.problem import Problem, edge
 from fastbayes.analysis.ratios import Ratio, ratio
-from fastbayes.models.base import GenerativeClassifier
 from fastbayes.models.gaussian.parts import GaussianParts
 from fastbayes.models.gaussian.scoring import GaussianScores
+from fastbayes.models.state import GenerativeState
 
 _MOST_TILTS, _MOST_AXES_BYTES = 4096, 256 << 20
 _NEGLIGIBLE = 1e-7  # a pair whose bound is below this share of the largest error gets no draws of its own
 _PLAIN_SHARE = 0.1  # of draws from the classes themselves, which bounds every weight
 
 
-class Batch(NamedTuple):
+class Draws(NamedTuple):
     rows: Array
     densities: Array  # (true classes, rows), logs
     log_proposal: Array
@@ -39,7 +39,7 @@ class Proposal(Protocol):
     control_mean: float
     cells: int  # that one row takes, at its widest
 
-    def draw(self, quasi: QuasiRandom) -> Batch: ...
+    def draw(self, quasi: QuasiRandom) -> Draws: ...
 
     def unseen(self, count: int, largest: float) -> float:
         """What so many draws may have missed altogether, if the largest value seen was `largest`."""
@@ -55,23 +55,23 @@ class Plain:
 
     method, log_scale, control_mean = "quasi-Monte Carlo", 0.0, 0.0
 
-    def __init__(self, truth: GenerativeClassifier, shares: Array, highest: float = 1.0) -> None:
+    def __init__(self, truth: GenerativeState, shares: Array, highest: float = 1.0) -> None:
         self.truth, self.shares, self.highest = truth, shares, highest
-        self.cells = max(truth.n_features_in_, shares.size)
+        self.cells = max(truth.n_columns, shares.size)
 
-    def draw(self, quasi: QuasiRandom) -> Batch:
+    def draw(self, quasi: QuasiRandom) -> Draws:
         picks = _picks(quasi, self.shares)
-        rows = np.empty((picks.size, self.truth.n_features_in_))
+        rows = np.empty((picks.size, self.truth.n_columns))
         for k in np.unique(picks):
             chosen = np.flatnonzero(picks == k)
             own = cast(np.random.Generator, QuasiRandom(quasi.points[chosen], quasi.pseudo))
-            rows[chosen] = self.truth._draw(k, chosen.size, own)
-        densities = log_densities(self.truth, rows)
+            rows[chosen] = self.truth.densities.sample_class(k, chosen.size, own)
+        densities = self.truth.log_densities(rows)
         weighted = densities + log_of(self.shares)[:, None]
         best = weighted.max(axis=0)
         if np.isneginf(best).any():
             raise ValueError("A class gives density zero to its own samples, so they do not belong together.")
-        return Batch(rows, densities, best + np.log(np.exp(weighted - best).sum(axis=0)))
+        return Draws(rows, densities, best + np.log(np.exp(weighted - best).sum(axis=0)))
 
     def unseen(self, count: int, largest: float) -> float:
         return 3 * self.highest / count
@@ -185,7 +185,7 @@ class Tilted:
                     largest = max(largest, log_weights[t] + log_tail + math.log(abs(gain)))
         return tilts, -math.inf
 
-    def draw(self, quasi: QuasiRandom) -> Batch:
+    def draw(self, quasi: QuasiRandom) -> Draws:
         picks = _picks(quasi, self.shares)
         count, parts = picks.size, self.log_weights.size
         rows = np.empty((count, self.means.shape[1]))
@@ -196,8 +196,8 @@ class Tilted:
         tilted_density(truth, model, self.lines, self.numbers, out)
         gains, log_proposal, truth = out[:parts, :count], out[-1, :count], truth[:parts, :count]
         weights = np.exp(truth + self.log_weights[:, None] - log_proposal, out=np.zeros_like(gains), where=gains != 0)
-        densities = truth if parts == self.problem.truth.classes_.size else log_densities(self.problem.truth, rows)
-        return Batch(rows, densities, log_proposal, (weights * gains).sum(axis=0))
+        densities = truth if parts == self.problem.truth.classes.size else self.problem.truth.log_densities(rows)
+        return Draws(rows, densities, log_proposal, (weights * gains).sum(axis=0))
 
     def unseen(self, count: int, largest: float) -> float:
         anywhere = 3 / (count * self.plain_share) * math.exp(min(-self.log_scale, 700.0))
@@ -227,9 +227,9 @@ def propose(problem: Problem, policy: Policy, shares: Array, costs: Array | None
 
     With no `costs`, every change of action counts the same.
     """
-    if not problem.truth._can_draw:
+    if not problem.truth.densities.can_sample:
         raise ValueError("The densities cannot be sampled, which this needs. Give each an rvs or ppf method.")
-    model, truth = problem.model._gaussian_parts() if problem.model else None, problem.truth._gaussian_parts()
+    model, truth = problem.model.densities.components if problem.model else None, problem.truth.densities.components
     if model is None or truth is None or problem.order is not None or not truth.gaussians.subspace.rank:
         return Plain(problem.truth, shares, 1.0 if costs is None else float(costs.max()))
     return Tilted(problem, model, truth, policy, shares, costs)

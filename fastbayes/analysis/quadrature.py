@@ -9,9 +9,9 @@ import numpy as np
 from fastbayes._core.policy import Policy, regrets
 from fastbayes._kernels.quadrature import assess_intervals, subdivide
 from fastbayes._runtime.arrays import Array
-from fastbayes.analysis.problem import Problem, log_densities
+from fastbayes.analysis.problem import Problem
 from fastbayes.analysis.results import Tally
-from fastbayes.models.base import GenerativeClassifier
+from fastbayes.models.state import GenerativeState
 
 METHOD = "adaptive quadrature"
 _LINE_TOLERANCE, _PLANE_TOLERANCE = 3e-13, 3e-9  # for one interval, next to its whole sum
@@ -45,19 +45,19 @@ class LostMass(ValueError):
     """A density did not integrate to 1, so the nodes missed part of it or it is not a density."""
 
 
-def suits(model: GenerativeClassifier) -> bool:
-    return model.n_features_in_ <= 2 and not model._is_discrete
+def suits(model: GenerativeState) -> bool:
+    return model.n_columns <= 2 and not model.densities.is_discrete
 
 
 class Quadrature:
     """Integrals over the support of a model's classes."""
 
-    def __init__(self, model: GenerativeClassifier) -> None:
-        self.model, self.dimensions = model, model.n_features_in_
-        rng, count = np.random.default_rng(0), model.classes_.size
-        draws = [model._draw(k, 2000, rng) for k in range(count)] if model._can_draw else []
+    def __init__(self, model: GenerativeState) -> None:
+        self.model, self.dimensions = model, model.n_columns
+        rng, count = np.random.default_rng(0), model.classes.size
+        draws = [model.densities.sample_class(k, 2000, rng) for k in range(count)] if model.densities.can_sample else []
         self.marks = [
-            _landmarks([rows[:, j] for rows in draws], model._support_ends(j), self.dimensions)
+            _landmarks([rows[:, j] for rows in draws], model.densities.support_ends(j), self.dimensions)
             for j in range(self.dimensions)
         ]
 
@@ -66,7 +66,7 @@ class Quadrature:
 
         def at(*columns: Array) -> Values:
             points = np.column_stack(columns)
-            return integrand(points, log_densities(self.model, points))
+            return integrand(points, self.model.log_densities(points))
 
         if self.dimensions == 1:
             sums = _along_lines(lambda _, x, __: at(x), 1, self.marks[0], shape, partial(_allowed, _LINE_TOLERANCE, 0))
@@ -82,7 +82,7 @@ class Quadrature:
         self, at: Callable[[Array, Array], Values], shape: tuple[int, int], tolerance: float, floor: Array
     ) -> tuple[Array, Array]:
         """The outer integrands are the sums along each line, and then their errors."""
-        step = max(_BATCH_CELLS // (self.marks[0].size * _NODES.size * max(shape[0], self.model.classes_.size)), 1)
+        step = max(_BATCH_CELLS // (self.marks[0].size * _NODES.size * max(shape[0], self.model.classes.size)), 1)
 
         def along(heights: Array, widths: Array) -> tuple[Array, Array]:
             allowed = partial(_allowed, tolerance, floor / widths[:, None, None])
@@ -107,12 +107,12 @@ class Quadrature:
             values = np.exp(np.minimum(densities, 700.0))
             return Values(values, np.where(values.any(axis=0), actions, -1), _margins(policy, scores))
 
-        matrix, errors = self.integrate(integrand, (self.model.classes_.size, policy.n_actions))
+        matrix, errors = self.integrate(integrand, (self.model.classes.size, policy.n_actions))
         lost = np.abs(matrix.sum(axis=1) - 1)
         if not lost.max() < 1e-4:
             k = int(np.argmax(lost))
             raise LostMass(
-                f"The density of class {self.model.classes_.tolist()[k]!r} integrates to {matrix[k].sum():.6g}, not 1. "
+                f"The density of class {self.model.classes.tolist()[k]!r} integrates to {matrix[k].sum():.6g}, not 1. "
                 "Normalise it; if it is narrow and far from zero, give it an rvs or ppf method so that it can be found."
             )
         unexplained = np.where(lost > errors.sum(axis=1) + 1e-13, lost, 0.0)

@@ -16,7 +16,7 @@ from fastbayes._core.quasi import QuasiRandom
 from fastbayes._runtime.arrays import Array
 from fastbayes._runtime.threads import run_tasks
 from fastbayes.analysis.problem import Problem
-from fastbayes.analysis.proposals import Batch, Proposal, propose
+from fastbayes.analysis.proposals import Draws, Proposal, propose
 from fastbayes.analysis.results import Tally
 
 REPLICATES = 16
@@ -44,7 +44,7 @@ class Replicates:
         self.generators = generator(random_state).spawn(REPLICATES)
         self.engines = [qmc.Sobol(min(columns + 2, _MOST_QUASI_COLUMNS), rng=rng) for rng in self.generators]
 
-    def extend(self, count: int, consume: Callable[[int, Batch], None]) -> None:
+    def extend(self, count: int, consume: Callable[[int, Draws], None]) -> None:
         """Bring each replicate up to `count` rows, a power of two."""
         size = min(count - self.count, 1 << max(_BATCH_CELLS // self.proposal.cells, 64).bit_length() - 1)
 
@@ -56,7 +56,7 @@ class Replicates:
         run_tasks(task, REPLICATES, self.most_threads)
         self.count = count
 
-    def refine(self, budget: Budget, consume: Callable[[int, Batch], None], shortfall: Callable[[], float]) -> None:
+    def refine(self, budget: Budget, consume: Callable[[int, Draws], None], shortfall: Callable[[], float]) -> None:
         """Double the rows until shortfall(), the relative uncertainty, is within the tolerance."""
         most = 1 << min(budget.max_samples // REPLICATES, 1 << 30).bit_length() - 1
         self.extend(min(_FIRST_COUNT, most), consume)
@@ -74,13 +74,13 @@ def spread(means: Array) -> Array:
 
 def sampled_cost(problem: Problem, policy: Policy, costs: Array, budget: Budget) -> tuple[float, float, str]:
     """The mean of non-negative costs[true class, action]: its log, the log of its uncertainty, and the method."""
-    shares = problem.truth.priors_
+    shares = problem.truth.priors
     proposal = propose(problem, policy, shares, costs)
-    replicates = Replicates(proposal, problem.truth.n_features_in_, budget.random_state, problem.most_threads)
+    replicates = Replicates(proposal, problem.truth.n_columns, budget.random_state, problem.most_threads)
     log_costs = log_of(costs * shares[:, None]) - proposal.log_scale
     sums, largest = np.zeros((REPLICATES, 4)), np.zeros(REPLICATES)
 
-    def consume(r: int, batch: Batch) -> None:
+    def consume(r: int, batch: Draws) -> None:
         actions, _ = problem.actions(policy, batch.rows, batch.densities)
         values = np.exp(batch.densities + log_costs[:, actions] - batch.log_proposal).sum(axis=0)
         control = np.zeros_like(values) if batch.control is None else batch.control
@@ -106,7 +106,7 @@ def sampled_cost(problem: Problem, policy: Policy, costs: Array, budget: Budget)
 
 def confusion_proposal(problem: Problem, policy: Policy) -> Proposal:
     """Draws that serve every row of a confusion table."""
-    classes = problem.truth.classes_.size
+    classes = problem.truth.classes.size
     return propose(problem, policy, np.full(classes, 1 / classes), None)
 
 
@@ -125,11 +125,11 @@ def replicated_tally(tables: Array, unseen: float, method: str) -> Tally:
 
 def sampled_tally(problem: Problem, policy: Policy, budget: Budget) -> Tally:
     """Until each entry's uncertainty is within the tolerance of the sum of all entries but each row's largest."""
-    proposal, classes = confusion_proposal(problem, policy), problem.truth.classes_.size
-    replicates = Replicates(proposal, problem.truth.n_features_in_, budget.random_state, problem.most_threads)
+    proposal, classes = confusion_proposal(problem, policy), problem.truth.classes.size
+    replicates = Replicates(proposal, problem.truth.n_columns, budget.random_state, problem.most_threads)
     sums = np.zeros((REPLICATES, classes, policy.n_actions))
 
-    def consume(r: int, batch: Batch) -> None:
+    def consume(r: int, batch: Draws) -> None:
         actions, _ = problem.actions(policy, batch.rows, batch.densities)
         sums[r] += by_action(np.exp(batch.densities - batch.log_proposal), actions, policy.n_actions)
 

@@ -16,6 +16,7 @@ from fastbayes.analysis.bounds import bhattacharyya_distances
 from fastbayes.analysis.distances import Distances, all_columns
 from fastbayes.analysis.overlaps import Integrator, Overlaps, integrator
 from fastbayes.analysis.problem import generative
+from fastbayes.models.gaussian.family import GaussianDensities
 
 _EXHAUSTIVE_WORK, _BATCH_CELLS = 2e9, 1 << 21
 
@@ -60,7 +61,7 @@ def separability(model: Any) -> Separability:
            [8. , 4.5, 0. ]])
     """
     model = generative(model)
-    overlaps, classes = Overlaps(model), model.classes_.size
+    overlaps, classes = Overlaps(model), model.classes.size
     method = overlaps.method
     if overlaps.gaussians is not None:
         distances, everything = all_columns(overlaps.gaussians)
@@ -71,7 +72,7 @@ def separability(model: Any) -> Separability:
         method = numerical.method
         for i, j in itertools.combinations(range(classes), 2):
             divergence[i, j] = divergence[j, i] = _divergence(numerical, i, j)
-    return Separability(table, -2 * np.expm1(-table), divergence, model.classes_, method)
+    return Separability(table, -2 * np.expm1(-table), divergence, model.classes, method)
 
 
 def _divergence(integrator: Integrator, i: int, j: int) -> float:
@@ -108,14 +109,14 @@ def select_features(model: Any, n: int, *, criterion: str = "jeffries_matusita")
     """
     model = generative(model)
     check_option(criterion, "criterion", ("jeffries_matusita", "bhattacharyya", "divergence"))
-    gaussians = getattr(model, "_gaussians", None)
-    if gaussians is None:
-        raise ValueError(f"select_features needs a GaussianClassifier; got a {type(model).__name__}.")
+    if not isinstance(model.densities, GaussianDensities) or model.densities.gaussians.classes != model.classes.size:
+        raise ValueError(f"select_features needs a GaussianClassifier; got a {model.name}.")
+    gaussians = model.densities.gaussians
     columns = gaussians.subspace.varying
     if check_count(n, "n") > columns.size:
         raise ValueError(f"n is {n}, but only {columns.size} columns vary.")
     distances, (i, j) = Distances(gaussians, columns), np.triu_indices(gaussians.classes, 1)
-    weights = np.sqrt(model.priors_[i] * model.priors_[j])
+    weights = np.sqrt(model.priors[i] * model.priors[j])
     if not weights.any():
         raise ValueError("select_features needs two classes with positive priors.")
 

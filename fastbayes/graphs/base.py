@@ -4,7 +4,7 @@ import importlib.util
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,22 +14,26 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastbayes._core.checks import check_count, check_option, generator
 from fastbayes._core.em import Limits
-from fastbayes._core.priors import by_label, log_of
-from fastbayes._core.rowwise import rowwise
-from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import RowError, as_real
+from fastbayes._core.fitted import HasFit
+from fastbayes._core.priors import log_of
+from fastbayes._core.rowwise import TakesRows, rowwise
+from fastbayes._input.containers import Pixels, is_xarray, unwrapped_rows
+from fastbayes._input.gate import as_table, column_names
+from fastbayes._input.labelled import by_label
+from fastbayes._input.values import RowError, as_real
+from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes.graphs import formats
 from fastbayes.graphs.approximate import Approximation, gibbs, loopy
 from fastbayes.graphs.engine import Engine, run, trace
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description
-from fastbayes.graphs.states import Evidence, States
+from fastbayes.graphs.states import States, evidence_table, is_record
 
 IMPOSSIBLE = "is impossible: the network gives it probability zero"
 _SPAN_CELLS = 1 << 21
 
 
-class Network:
+class Network(TakesRows, HasFit):
     """`evidence` is a dict from variables to their observed states. `likelihoods` is soft evidence: a dict from
     variables to P(what was seen | each state), in the order of the states or by name."""
 
@@ -81,7 +85,7 @@ class Network:
         check_option(impossible, "impossible", ("raise", "nan"))
         states = self._states
         targets = list(range(len(states.names))) if variables is None else list(dict.fromkeys(states.many(variables)))
-        results, log_z = self._rows(frame, targets, likelihoods)
+        results, log_z, dtype = self._rows(frame, targets, likelihoods)
         if log_z.min(initial=0) == -np.inf:
             if impossible == "raise":
                 raise RowError(
@@ -89,7 +93,7 @@ class Network:
                 )
             for result in results:
                 result[:, log_z == -np.inf] = np.nan
-        return {states.names[v]: result.T for v, result in zip(targets, results, strict=True)}
+        return {states.names[v]: result.T.astype(dtype, copy=False) for v, result in zip(targets, results, strict=True)}
 
     def most_probable(self, evidence: Any = None, *, likelihoods: Any = None) -> dict[Hashable, Any]:
         """The likeliest states of all variables together, the observed ones included."""
@@ -99,14 +103,15 @@ class Network:
             name: own[code] for (name, own), code in zip(self._states.of.items(), codes[:, 0].tolist(), strict=True)
         }
 
+    @rowwise
     def log_evidence(self, evidence: Any, *, likelihoods: Any = None) -> Any:
         """ln P(evidence), which is -inf if it is impossible. A frame gives an array with one for each row."""
-        return self.log_partition(evidence, likelihoods=likelihoods) - self._engine.log_partition
+        return self._log_partition(evidence, likelihoods, self._engine.log_partition)
 
+    @rowwise
     def log_partition(self, evidence: Any = None, *, likelihoods: Any = None) -> Any:
         """ln Z: the log of the sum of the product of all tables, over the states that agree with the evidence."""
-        log_z = self._rows(evidence, [], likelihoods)[1]
-        return float(log_z[0]) if _is_one_row(evidence) else log_z
+        return self._log_partition(evidence, likelihoods, 0.0)
 
     def sample(self, n: int, random_state: Any = None, *, evidence: Any = None, library: str | None = None) -> Any:
         """Draw n independent rows of states, given the evidence if there is any.
@@ -228,16 +233,28 @@ class Network:
         return Engine(self._factors)
 
     def _replace_with(self, other: "Network", **report: Any) -> Self:
-        self.__dict__ = vars(other) | report
+        self._check_free()
+        self.__dict__ = vars(other) | report | ({"_learned": tuple(report)} if report else {})
         return self
+
+    def _report(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _log_partition(self, evidence: Any, likelihoods: Any, less: float) -> Any:
+        _, log_z, dtype = self._rows(evidence, [], likelihoods)
+        return (
+            float(log_z[0] - less)
+            if evidence is None or is_record(evidence)
+            else (log_z - less).astype(dtype, copy=False)
+        )
 
     def _row(self, evidence: Any, likelihoods: Any) -> tuple[Array, Scope, Array]:
         """One row of evidence, as circuits take it; its soft variables; and the log of their scale."""
         self._engine  # noqa: B018
         states, row = self._states, np.full((len(self._states.names), 1), -1.0)
-        if evidence is not None and not by_label(evidence):
+        if (given := {} if evidence is None else evidence if type(evidence) is dict else by_label(evidence)) is None:
             raise ValueError(f"evidence must be a dict from variables to states; got {evidence!r:.80}.")
-        for name, value in () if evidence is None else evidence.items():
+        for name, value in given.items():
             v = states.place(name)
             row[v, 0] = states.code(v, value)
         soft = self._soft(likelihoods, 1)
@@ -247,10 +264,7 @@ class Network:
         soft = {}
         for name, given in (likelihoods or {}).items():
             v, argument = self._states.place(name), f"likelihoods[{name!r}]"
-            if isinstance(given, Mapping):
-                by_code = {self._states.code(v, state): value for state, value in given.items()}
-                given = [by_code[code] for code in sorted(by_code) if code >= 0]
-            values, size = as_real(given, argument), self._states.sizes[v]
+            values, size = self._likelihood_table(given, v, argument), self._states.sizes[v]
             if values.shape not in ((size,), (n_rows, size)) or (values < 0).any():
                 raise ValueError(
                     f"{argument} must have a number, 0 or more, for each of the {size} states; got {given!r:.80}."
@@ -258,29 +272,45 @@ class Network:
             soft[v] = np.broadcast_to(values, (n_rows, size))
         return soft
 
-    def _rows(self, frame: Any, targets: list[int], likelihoods: Any) -> tuple[list[Array], Array]:
+    def _likelihood_table(self, given: Any, v: int, argument: str) -> Array:
+        """(states,) or (rows, states)."""
+        rows = unwrapped_rows(given[:] if isinstance(given, Pixels) else given)
+        if (names := column_names(rows)) is None or is_record(rows):
+            return self._states.in_order(given if is_xarray(given) else rows, [v], argument)
+        table, columns = (
+            as_table(rows, argument=argument),
+            self._states.in_order({name: j for j, name in enumerate(names)}, [v], argument),
+        )
+        return as_real(table.read(0, table.n_rows, FLOAT64)[:, columns.astype(int)], argument)
+
+    def _rows(self, frame: Any, targets: list[int], likelihoods: Any) -> tuple[list[Array], Array, DType]:
+        """(states, rows) for each target, ln Z, and the precision that results should have."""
         engine, states = self._engine, self._states
-        if _is_one_row(frame):
+        if frame is None or is_record(frame):
             row, own, scale = self._row(frame, likelihoods)
             results, log_z = engine.marginals(targets, row, own)
-            return results, log_z + scale
-        evidence = Evidence(frame, states.names)
-        places, soft, n = states.columns_of(evidence), self._soft(likelihoods, evidence.n_rows), evidence.n_rows
+            return results, log_z + scale, FLOAT64
+        table = evidence_table(frame, states.names)
+        soft, n = self._soft(likelihoods, table.n_rows), table.n_rows
         step = max(_SPAN_CELLS // (len(states.sizes) + sum(states.sizes)), 256)
 
         def answer(start: int, stop: int) -> tuple[list[Array], Array]:
-            rows, own, scale = _with_likelihoods(states.encode(evidence, places, start, stop), soft, start, stop)
+            try:
+                codes = states.codes(table.rows(start, stop))
+            except RowError as error:
+                raise error.moved(start) from None
+            rows, own, scale = _with_likelihoods(codes, soft, start, stop)
             results, log_z = engine.marginals(targets, rows, own)
             return results, log_z + scale
 
         if 0 < n <= step:
-            return answer(0, n)
+            return *answer(0, n), table.dtype
         results, log_z = [np.empty((states.sizes[v], n)) for v in targets], np.empty(n)
-        for start, stop in evidence.spans(step):
-            pieces, log_z[start:stop] = answer(start, stop)
+        for start in range(0, n, step):
+            pieces, log_z[start : start + step] = answer(start, min(start + step, n))
             for result, piece in zip(results, pieces, strict=True):
-                result[:, start:stop] = piece
-        return results, log_z
+                result[:, start : start + step] = piece
+        return results, log_z, table.dtype
 
     def _traced(self, row: Array, soft: Scope, uniforms: Callable[[], Array] | None, n: int, whole: bool) -> Array:
         """(variables, n) codes, with -1 for the variables that were left out."""
@@ -309,15 +339,14 @@ class Network:
         raise NotImplementedError
 
 
-def _is_one_row(evidence: Any) -> bool:
-    if evidence is None or not by_label(evidence) or hasattr(evidence, "columns"):
-        return evidence is None
-    return not any(hasattr(value, "__len__") and not isinstance(value, str | bytes) for _, value in evidence.items())
-
-
 def _with_likelihoods(codes: Array, soft: dict[int, Array], start: int, stop: int) -> tuple[Array, Scope, Array]:
     if not soft:
         return codes, (), np.zeros(1)
     logs = [log_of(values[start:stop].T) for values in soft.values()]
     peaks = [np.nan_to_num(each.max(axis=0), neginf=0.0) for each in logs]
     return np.vstack([codes, *map(np.subtract, logs, peaks)]), tuple(soft), np.sum(peaks, axis=0)
+
+
+def observed_variables(network: Network, evidence: Any) -> Array:
+    """Whether one row of evidence shows each variable."""
+    return network._row(evidence, None)[0][:, 0] >= 0

@@ -9,18 +9,20 @@ import numpy as np
 from fastbayes._core.checks import check_count, check_number, check_option, generator
 from fastbayes._core.counts import draw_codes
 from fastbayes._core.em import Limits, reported
-from fastbayes._core.labels import warn_if_normalised
+from fastbayes._core.fitted import guarded
 from fastbayes._core.priors import log_of
 from fastbayes._core.state import FORMAT_VERSION, check_format
-from fastbayes._runtime.arrays import INT64, Array, read_only
-from fastbayes._runtime.table import as_real
+from fastbayes._input.labelled import not_among
+from fastbayes._input.labels import warn_if_normalised
+from fastbayes._input.values import python_value
+from fastbayes._runtime.arrays import INT64, Array
 from fastbayes.graphs.base import Network
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description, conditional
 from fastbayes.graphs.learning import fit_tables
 from fastbayes.graphs.markov import MarkovNetwork
 from fastbayes.graphs.sightings import Sightings
-from fastbayes.graphs.states import States, plain, unknown
+from fastbayes.graphs.states import States, states_shown
 from fastbayes.graphs.structure import SCORES, Scores, chow_liu, hill_climb
 
 
@@ -59,7 +61,7 @@ class BayesianNetwork(Network):
     def __init__(self, parents: Any, tables: Mapping[Any, Any] | None = None, *, states: Any = None) -> None:
         given: dict[Hashable, list[Hashable]] = {}
         for child, own in parents.items() if isinstance(parents, Mapping) else ((c, [p]) for p, c in parents):
-            given.setdefault(plain(child), []).extend(map(plain, [own] if isinstance(own, str) else own))
+            given.setdefault(python_value(child), []).extend(map(python_value, [own] if isinstance(own, str) else own))
         self._known = dict(states or {})
         names = list(
             dict.fromkeys([*self._known, *(tables or ()), *(v for c, own in given.items() for v in (*own, c))])
@@ -71,15 +73,17 @@ class BayesianNetwork(Network):
             self._states = States({name: self._known.get(name, 1) for name in names})
             return
         if absent := [name for name in names if name not in tables]:
-            raise ValueError(unknown(absent[0], tables, "variables that have a table"))
-        arrays = [np.atleast_1d(as_real(tables[name], f"tables[{name!r}]")) for name in names]
-        self._states = States(
-            {name: self._known.get(name, own.shape[-1]) for name, own in zip(names, arrays, strict=True)}
-        )
+            raise ValueError(not_among(absent[0], tables, "variables that have a table"))
+        shown = {name: states_shown(tables[name], (*self._parents[name], name), f"tables[{name!r}]") for name in names}
+        self._states = States({name: self._known.get(name, (shown[name] or [1])[-1]) for name in names})
         self._known, sizes, scopes = dict(self._states.of), self._states.sizes, self._scopes()
+        arrays = (
+            self._states.in_order(tables[name], scope, f"tables[{name!r}]")
+            for name, scope in zip(names, scopes, strict=True)
+        )
         self._tables = [
-            read_only(conditional(own, [sizes[v] for v in scope], name))
-            for name, own, scope in zip(names, arrays, scopes, strict=True)
+            conditional(np.atleast_1d(array), [sizes[v] for v in scope], name)
+            for name, array, scope in zip(names, arrays, scopes, strict=True)
         ]
         self._factors = Factors(sizes, scopes, [log_of(table) for table in self._tables], True)
 
@@ -156,7 +160,7 @@ class BayesianNetwork(Network):
 
     @property
     def tables(self) -> dict[Hashable, Array]:
-        return dict(zip(self._parents, self._tables or (), strict=False))
+        return guarded(dict(zip(self._parents, self._tables or (), strict=False)))
 
     def graph(self) -> Any:
         """A `networkx.DiGraph`."""
@@ -172,9 +176,8 @@ class BayesianNetwork(Network):
         return MarkovNetwork(list(zip(self._named_scopes(), tables, strict=True)), states=self._known)
 
     def __getstate__(self) -> dict[str, Any]:
-        report = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         given = {"parents": self._parents, "tables": self.tables or None, "states": self._known}
-        return {"format": FORMAT_VERSION, **given, "report": report}
+        return {"format": FORMAT_VERSION, **given, "report": self._report()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"])

@@ -8,20 +8,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
-from fastbayes._core.labels import label_array, sorted_classes
+from fastbayes._core.fitted import Fitted, held
 from fastbayes._core.priors import log_of
+from fastbayes._core.state import stored_array
+from fastbayes._input.gate import training_table
+from fastbayes._input.labelled import by_label
+from fastbayes._input.labels import check_alignment, encode_labels, sorted_classes
+from fastbayes._input.table import Table
+from fastbayes._input.values import as_array
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import Table
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.graphs.base import Network
 from fastbayes.graphs.circuit import Question
 from fastbayes.graphs.engine import run
-from fastbayes.graphs.states import Evidence
-from fastbayes.models.base import GenerativeClassifier, Outline
-from fastbayes.models.discrete.base import grid
+from fastbayes.graphs.states import evidence_table, is_record
+from fastbayes.models.base import ReadyMade
+from fastbayes.models.densities import ClassDensities, Columns, grid
+from fastbayes.models.generative import BuiltIn
+from fastbayes.models.state import FitMetadata, ModelState
 
 
-class NetworkClassifier(GenerativeClassifier):
+class NetworkClassifier(ReadyMade, BuiltIn):
     """P(target | the other variables) from a network, as a model for every rule and analysis.
 
     X is a frame of states, in which any cell or column may be missing; or an array with a column for each variable
@@ -49,9 +56,7 @@ class NetworkClassifier(GenerativeClassifier):
     (array([0, 1]), 0.0995)
     """
 
-    network_: Network
-    _view: "_View"
-    _is_discrete = True
+    _state: "ModelState[_NetworkDensities]"
 
     def __init__(self, network: Network, target: Any, *, features: Any = None, priors: Any = None) -> None:
         self.network = network
@@ -59,62 +64,50 @@ class NetworkClassifier(GenerativeClassifier):
         self.features = features
         self.priors = priors
         if isinstance(network, Network) and network._factors is not None:
-            self._become(copy.copy(network), known=True)
+            self._become(network, known=True)
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the tables of a copy of the network, if it has none."""
         if not isinstance(self.network, Network):
             raise ValueError(f"network must be a BayesianNetwork or a MarkovNetwork; got {self.network!r:.80}.")
         if self.network._factors is not None:
-            self._become(copy.copy(self.network), known=True)._read(X)
+            self._become(self.network, known=True)._state.read(X)
             return self
-        names = _features(self.network, self.target, self.features)
-        evidence = Evidence(X, names)
-        shown = [j for j, name in enumerate(evidence.names) if name in names]
+        check_alignment(X, y=y, sample_weight=sample_weight)
+        table = training_table(evidence_table(X, names := _features(self.network, self.target, self.features)))
+        shown, (classes, codes) = (
+            {name: j for j, name in enumerate(table.names or ()) if name in names},
+            encode_labels(y, table.n_rows),
+        )
         columns = {
-            evidence.names[j]: np.append(column.values.astype(object), None)[column.cells]  # type: ignore[union-attr, call-overload]
-            for j, column in zip(shown, evidence.columns(shown, 0, evidence.n_rows), strict=True)
+            name: np.append(column.values.astype(object), None)[column.cells]  # type: ignore[union-attr, call-overload]
+            for name, column in zip(shown, table.columns(list(shown.values()), factorized=True), strict=True)
         }
-        return self._become(copy.copy(self.network).fit(columns | {self.target: y}, sample_weight), known=False)  # type: ignore[attr-defined]
+        network: Any = copy.copy(self.network)
+        return self._become(network.fit(columns | {self.target: classes[codes]}, sample_weight), known=False)
 
-    def set_params(self, **parameters: Any) -> Self:
-        """Set parameters, which take effect at once if the network has tables."""
-        if unknown := parameters.keys() - self.get_params(deep=False).keys():
-            raise ValueError(f"Invalid parameter {min(unknown)!r} for NetworkClassifier.")
-        other = NetworkClassifier(**self.get_params(deep=False) | parameters)
-        self._learn().__dict__.update(vars(other))
-        return self
+    @Fitted
+    def network_(self) -> Network:
+        return self._state.densities.network
 
-    def _become(self, network: Network, known: bool, priors: Array | None = None) -> Self:
-        view = _View(network, self.target, _features(network, self.target, self.features))
-        outline = Outline(view.classes, view.chances, len(view.names), view.names, known, view.unsorted)
-        return self._install(view, outline, priors, network_=network, _view=view)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
 
-    def _read(self, X: Any) -> Table:
-        self._check_fitted()
-        return X if isinstance(X, Table) else _Codes(Evidence(X, self._view.names), self._view)
+    def _become(self, network: Network, known: bool, priors: Any = None) -> Self:
+        view = _NetworkDensities(held(network, self), self.target, _features(network, self.target, self.features))
+        outline = FitMetadata(view.classes, view.chances, len(view.names), view.names, known, view.unsorted)
+        return self._set_densities(view, outline, None if priors is None else stored_array(priors, view.classes.shape))
 
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        view = self._view
-        row = np.full((len(view.states.names), 1), -1.0)
-        row[view.target] = view.order[k] if view.chances[k] else -1
-        return self.network_._draw(row, lambda: rng.random((n, 1))[:, 0], n)[view.features].T.astype(FLOAT64)
-
-    def _published(self, rows: Array) -> Array:
-        columns = [
-            self._view.states.labels(v, own.astype(int)) for v, own in zip(self._view.features, rows.T, strict=True)
-        ]
-        return np.column_stack(columns)
-
-    def _outcomes(self, most: int) -> Array | None:
-        return grid([range(self._view.states.sizes[v]) for v in self._view.features], most)
+    def _unwrapped(self, X: Any) -> Any:
+        return by_label(X) if is_record(X) else super()._unwrapped(X)
 
     def _export(self) -> dict[str, Any]:
-        return {"network": self.network_, "known": self._outline.known, "priors": self.priors_}
+        return {"network": self.network_, "known": self._state.metadata.known, "priors": self._state.priors}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._become(fitted["network"], fitted["known"])
-        self._become(fitted["network"], fitted["known"], np.reshape(fitted["priors"], self.classes_.shape))
+        self._become(fitted["network"], fitted["known"], fitted["priors"])
 
 
 def _features(network: Network, target: Any, features: Any) -> list[Hashable]:
@@ -126,14 +119,16 @@ def _features(network: Network, target: Any, features: Any) -> list[Hashable]:
     return [states.names[v] for v in places]
 
 
-class _View:
-    """The `Densities` of the features given the target. A column for the target is never read."""
+class _NetworkDensities(ClassDensities):
+    """Of the features given the target. A column for the target is never read."""
+
+    is_discrete = True
 
     def __init__(self, network: Network, target: Any, names: list[Hashable]) -> None:
-        self.engine, self.states, self.names = network._engine, network._states, names
+        self.network, self.engine, self.states, self.names = network, network._engine, network._states, names
         self.target, self.features = self.states.place(target), self.states.many(names)
         self.classes, places = sorted_classes(
-            label_array(self.states.of[self.states.names[self.target]], "target"), "target"
+            as_array(self.states.of[self.states.names[self.target]], "target"), "target"
         )
         self.order, self.unsorted = np.argsort(places), bool((np.diff(places) < 0).any())
         self.chances = np.array(list(network.query(target).values()))[self.order]
@@ -141,22 +136,25 @@ class _View:
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         return _Scorer(self, log_weights, purpose)
 
+    def read(self, X: Any, columns: Columns, model: str) -> Table:
+        return self.states.encoded(evidence_table(X, self.names, model), self.features)
 
-class _Codes(Table):
-    def __init__(self, evidence: Evidence, view: _View) -> None:
-        super().__init__((evidence.n_rows, len(view.names)), FLOAT64, view.names, "X")
-        self.evidence, self.view, names = evidence, view, set(view.names)
-        self.places = {j: view.states.place(name) for j, name in enumerate(evidence.names) if name in names}
-        if len(self.places) < len(names):  # then a column of another name may be a slip, and not just unused
-            view.states.columns_of(evidence)
+    def sample_class(self, k: int, n: int, rng: Any) -> Array:
+        row = np.full((len(self.states.names), 1), -1.0)
+        row[self.target] = self.order[k] if self.chances[k] else -1
+        return self.network._draw(row, lambda: rng.random((n, 1))[:, 0], n)[self.features].T.astype(FLOAT64)
 
-    def _span(self, start: int, stop: int, dtype: DType) -> Array:
-        codes = self.view.states.encode(self.evidence, self.places, start, stop)[self.view.features]
-        return np.where(codes >= 0, codes, np.nan).T
+    def decoded(self, rows: Array) -> Array:
+        return np.column_stack(
+            [self.states.labels(v, codes.astype(int)) for v, codes in zip(self.features, rows.T, strict=True)]
+        )
+
+    def outcomes(self, most: int) -> Array | None:
+        return grid([range(self.states.sizes[v]) for v in self.features], most)
 
 
 class _Scorer(Scorer):
-    def __init__(self, view: _View, log_weights: Array, purpose: Purpose) -> None:
+    def __init__(self, view: _NetworkDensities, log_weights: Array, purpose: Purpose) -> None:
         self.view, self.purpose, self.everything = view, purpose, frozenset(view.features)
         super().__init__(view.classes.size, len(view.features), FLOAT64, 8 * int(view.engine.factors.starts[-1]))
         self.scratch = 2 * len(view.states.names)
@@ -165,7 +163,7 @@ class _Scorer(Scorer):
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         """Whole rows and rows with gaps each have one circuit, so that a row's neighbours change no bit."""
-        view, whole = self.view, ~np.isnan(rows).any(axis=1)
+        view, whole = self.view, (rows >= 0).all(axis=1)
         codes = np.full((len(view.states.names), len(rows)), -1.0)
         codes[view.features] = np.nan_to_num(rows.T, nan=-1.0)
         scores, targets = block[: self.classes, : len(rows)], ((view.target,),)

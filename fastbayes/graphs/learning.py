@@ -9,7 +9,7 @@ from fastbayes._core.em import Limits, Outcome, best_of, progress_bar
 from fastbayes._core.priors import log_of
 from fastbayes._runtime.arrays import Array
 from fastbayes.graphs.factors import Factors, Scope
-from fastbayes.graphs.sightings import Expectation, Rows, Sightings
+from fastbayes.graphs.sightings import EncodedRows, Expectation, Sightings
 
 
 def normalised(counts: Array, alpha: float) -> Array:
@@ -55,7 +55,7 @@ def fit_potentials(
     rows: Sightings, scopes: list[Scope], alpha: float, limits: Limits, rng: Any
 ) -> Outcome[list[Array]]:
     """The logs of the tables, by L-BFGS. The gradient is the expected counts given the rows, less with none."""
-    nothing = Rows(rows.states, np.full((rows.hidden.size, 1), -1, np.int32), np.ones(1))
+    nothing = EncodedRows(rows.states, np.full((rows.hidden.size, 1), -1, np.int32), np.ones(1))
     shapes = Factors(rows.states.sizes, scopes, [np.zeros(nothing.shape(scope)) for scope in scopes], False)
     rows.compress()
     given, unseen = rows.expectation(shapes), Expectation(shapes, nothing.codes[:, 0] >= 0, nothing.codes[:, 0] < 0)

@@ -9,14 +9,15 @@ from fastbayes._core.checks import check_number, generator
 from fastbayes._core.em import Limits, reported
 from fastbayes._core.priors import log_of
 from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._input.labelled import by_label
+from fastbayes._input.values import as_real, python_value
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import as_real
 from fastbayes.graphs.base import Network
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description
 from fastbayes.graphs.learning import fit_potentials
 from fastbayes.graphs.sightings import Sightings
-from fastbayes.graphs.states import States, plain
+from fastbayes.graphs.states import States, states_shown
 
 
 class MarkovNetwork(Network):
@@ -47,7 +48,7 @@ class MarkovNetwork(Network):
         if all(table is None for table in tables):
             self._build(scopes, None, states)
             return
-        arrays = [as_real(table, f"The factor over {scope}") for scope, table in zip(scopes, tables, strict=True)]
+        arrays, states = _ordered(scopes, tables, states)
         if negative := [scope for scope, table in zip(scopes, arrays, strict=True) if (table < 0).any()]:
             raise ValueError(f"The factor over {negative[0]} has a negative entry. For logs, use from_energies.")
         self._build(scopes, [log_of(table) for table in arrays], states)
@@ -56,7 +57,8 @@ class MarkovNetwork(Network):
     def from_energies(cls, energies: Any, *, states: Any = None) -> Self:
         """As the constructor, with each factor as exp(-energy). They may be of any size, and inf forbids a state."""
         (scopes, tables), network = _pairs(energies), cls.__new__(cls)
-        logs = [-np.array(table, np.float64) for table in tables]
+        arrays, states = _ordered(scopes, tables, states, finite=False)
+        logs = [-table for table in arrays]
         if bad := [scope for scope, table in zip(scopes, logs, strict=True) if not (table < np.inf).all()]:
             raise ValueError(f"The energies over {bad[0]} must be numbers or inf.")
         network._build(scopes, logs, states)
@@ -93,15 +95,14 @@ class MarkovNetwork(Network):
         return [(scope, np.exp(-table)) for scope, table in self.energies]
 
     def __getstate__(self) -> dict[str, Any]:
-        report = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         given = {"scopes": self._scopes, "logs": self._factors and self._factors.logs, "states": self._known}
-        return {"format": FORMAT_VERSION, **given, "report": report}
+        return {"format": FORMAT_VERSION, **given, "report": self._report()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"])
         logs = state["logs"] and [np.array(table, np.float64) for table in state["logs"]]
         self._build(state["scopes"], logs, state["states"])
-        vars(self).update(state["report"])
+        self._replace_with(self, **state["report"])
 
     def _build(self, scopes: list[tuple[Hashable, ...]], logs: list[Array] | None, states: Any) -> None:
         if not scopes or any(not scope or len(set(scope)) < len(scope) for scope in scopes):
@@ -145,5 +146,26 @@ class MarkovNetwork(Network):
 
 def _pairs(factors: Any) -> tuple[list[tuple[Hashable, ...]], list[Any]]:
     pairs = list(factors.items() if isinstance(factors, Mapping) else factors)
-    scopes = [tuple(map(plain, scope)) if isinstance(scope, tuple | list) else (plain(scope),) for scope, _ in pairs]
+    scopes = [
+        tuple(map(python_value, scope)) if isinstance(scope, tuple | list) else (python_value(scope),)
+        for scope, _ in pairs
+    ]
     return scopes, [table for _, table in pairs]
+
+
+def _ordered(
+    scopes: list[tuple[Hashable, ...]], tables: list[Any], states: Any, finite: bool = True
+) -> tuple[list[Array], Any]:
+    """The tables in the order of the states, and those, with any that only a table's labels name."""
+    known, arrays = dict(states or {}), []
+    for scope, table in zip(scopes, tables, strict=True):
+        argument = f"The factor over {scope}"
+        for name, shown in zip(scope, states_shown(table, scope, argument), strict=False):
+            known.setdefault(name, shown)
+        if by_label(table, scope) is None:
+            arrays.append(as_real(table, argument) if finite else np.array(table, np.float64))
+        else:
+            arrays.append(
+                States({name: known.get(name, 1) for name in scope}).in_order(table, range(len(scope)), argument)
+            )
+    return arrays, known

@@ -7,32 +7,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.coding import sorted_categories
 from fastbayes._core.data import add_each
-from fastbayes._core.labels import check_weights, number_bytes
+from fastbayes._input import lazy
+from fastbayes._input.categories import sorted_categories
+from fastbayes._input.columns import factorize_bytes
+from fastbayes._input.containers import is_lazy
+from fastbayes._input.labelled import not_among
+from fastbayes._input.labels import check_alignment, check_weights
+from fastbayes._input.table import Table
 from fastbayes._kernels.networks import count_scope
-from fastbayes._runtime import lazy
 from fastbayes._runtime.arrays import INT64, Array
 from fastbayes._runtime.threads import run_tasks
 from fastbayes.graphs.circuit import Circuit, Question
 from fastbayes.graphs.engine import run
 from fastbayes.graphs.factors import Factors, Scope, strides_of
 from fastbayes.graphs.formats.description import MOST_ENTRIES
-from fastbayes.graphs.states import Evidence, States, states_in, unknown
+from fastbayes.graphs.states import States, evidence_table, states_in
 
 _SPAN_CELLS = 1 << 20
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     states: States
     codes: Array  # (variables, rows)
     weights: Array
 
     @classmethod
-    def of(cls, frame: Any, states: States, sample_weight: Any) -> "Rows":
-        evidence = frame if isinstance(frame, Evidence) else Evidence(frame, states.names)
+    def of(cls, evidence: Table, states: States, sample_weight: Any) -> "EncodedRows":
         weights = check_weights(sample_weight, evidence.n_rows, all_zero=True)
-        codes = states.encode(evidence, states.columns_of(evidence), 0, evidence.n_rows)
+        codes = states.codes(evidence)
         if weights is None:
             return cls(states, codes, np.ones(evidence.n_rows))
         return cls(states, codes.compress(weights > 0, axis=1), weights[weights > 0])
@@ -56,13 +59,13 @@ class Rows(NamedTuple):
         run_tasks(task, len(scopes), len(scopes) * self.weights.size >> 17)
         return [table[:-1].reshape(shape) for table, shape in zip(tables, shapes, strict=True)]
 
-    def distinct(self) -> "Rows":
+    def distinct(self) -> "EncodedRows":
         if not self.weights.size:
             return self
         lines = np.ascontiguousarray(self.codes.T, np.int8 if max(self.states.sizes) < 128 else np.int32)
-        which, rows = number_bytes(lines.view(f"V{lines[0].nbytes}")[:, 0])
+        which, rows = factorize_bytes(lines.view(f"V{lines[0].nbytes}")[:, 0])
         codes = np.ascontiguousarray(rows.view(lines.dtype).reshape(rows.size, -1).T, np.int32)
-        return Rows(self.states, codes, np.bincount(which, self.weights))
+        return EncodedRows(self.states, codes, np.bincount(which, self.weights))
 
 
 class Sightings:
@@ -72,20 +75,28 @@ class Sightings:
         self, frame: Any, names: Sequence[Hashable] | None, known: Mapping[Hashable, Any], weights: Any
     ) -> None:
         """The variables that have no `known` states get the values in their columns."""
-        self.lazy, parts = lazy.is_lazy(frame), [(frame, weights)]
-        if self.lazy:
-            partitions = lazy.Partitions(frame)
-            parts = list(zip(partitions.parts, partitions.alongside(weights, "sample_weight"), strict=True))
-        self.parts = [self._apply(Evidence, n, part, names) for n, (part, _) in enumerate(parts)]
-        found = self.total(lambda evidence: states_in(evidence, known), lambda a, b: {v: a[v] | b[v] for v in a})
-        names = list(found) if names is None else names
-        if absent := [name for name in names if name not in known and name not in found]:
-            raise ValueError(unknown(absent[0], found, "columns") + " A hidden variable needs its states.")
-        self.states = States({v: known[v] if v in known else sorted_categories(found[v]).tolist() for v in names})
-        self.parts = [self._apply(Rows.of, n, self.parts[n], self.states, own) for n, (_, own) in enumerate(parts)]
+        self.lazy = is_lazy(frame)
+
+        def read(frame: Any, weights: Any) -> tuple[Table, Any]:
+            check_alignment(frame, sample_weight=weights)
+            return evidence_table(frame, names), weights
+
+        self.parts: list[Any] = (
+            lazy.map_partitions(read, frame, sample_weight=weights) if self.lazy else [read(frame, weights)]
+        )
+        found = self.total(lambda part: states_in(part[0], known), lambda a, b: {v: a[v] | b[v] for v in a})
+        variables = list(found) if names is None else names
+        if absent := [name for name in variables if name not in known and name not in found]:
+            raise ValueError(not_among(absent[0], found, "columns") + " A hidden variable needs its states.")
+        self.states = states = States(
+            {v: known[v] if v in known else sorted_categories(found[v]).tolist() for v in variables}
+        )
+        self.parts = [
+            self._apply(lambda part: EncodedRows.of(part[0], states, part[1]), *each) for each in enumerate(self.parts)
+        ]
         count, self.weight, shown = self.total(lambda rows: (rows.weights.size, rows.weights.sum(), _shown(rows)))
         if not count:
-            raise ValueError("frame has no row of positive weight, so there is nothing to learn from.")
+            raise ValueError("frame has no rows, or each has a weight of zero, so there is nothing to learn from.")
         self.count, self.always, self.hidden = count, shown[0] == 0, shown[1] == 0
 
     def total(self, measure: Callable[[Any], Any], add: Callable[[Any, Any], Any] = add_each) -> Any:
@@ -97,7 +108,7 @@ class Sightings:
 
     def compress(self) -> None:
         """Keep each distinct row once, for work of many passes."""
-        self.parts = [self._apply(Rows.distinct, n, part) for n, part in enumerate(self.parts)]
+        self.parts = [self._apply(EncodedRows.distinct, n, part) for n, part in enumerate(self.parts)]
 
     def expectation(self, factors: Factors) -> Callable[[Factors], tuple[Array, float]]:
         expect = Expectation(factors, self.always, self.hidden)
@@ -107,7 +118,7 @@ class Sightings:
         return lazy.task(function, partition, *arguments) if self.lazy else function(*arguments)
 
 
-def _shown(rows: Rows) -> Array:
+def _shown(rows: EncodedRows) -> Array:
     """For each variable, whether some row lacks it, and whether some row shows it."""
     return np.array([rows.codes.min(axis=1, initial=0) < 0, rows.codes.max(axis=1, initial=-1) >= 0], int)
 
@@ -122,7 +133,7 @@ class Expectation:
         self.free = {f: scope for f, scope in free.items() if scope}
         self.circuit = Circuit(factors, Question(tuple(self.free.values()), always, sometimes, (), True, True))
 
-    def __call__(self, factors: Factors, rows: Rows) -> tuple[Array, float]:
+    def __call__(self, factors: Factors, rows: EncodedRows) -> tuple[Array, float]:
         """The counts are laid out as `Factors.flat`, without its last entry."""
         counts, whole = np.zeros(factors.starts[-1]), [f for f in range(len(factors.scopes)) if f not in self.free]
         for f, own in zip(whole, rows.counts([factors.scopes[f] for f in whole]), strict=True):

@@ -1,74 +1,56 @@
 """Variables and their states by name, and evidence as codes, with -1 for a variable that is not observed."""
 
-import difflib
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import issparse
 
-from fastbayes._core.cells import Cells, Column, column_of, is_interval
-from fastbayes._core.labels import label_array
-from fastbayes._kernels.labels import renumber
+from fastbayes._input.categories import Encoder
+from fastbayes._input.containers import is_column
+from fastbayes._input.gate import as_table
+from fastbayes._input.labelled import by_label, in_order, not_among
+from fastbayes._input.table import Table
+from fastbayes._input.values import as_array, is_missing, python_value
+from fastbayes._kernels.categories import UNKNOWN
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.frames import is_missing
-from fastbayes._runtime.table import RowError
-from fastbayes._runtime.threads import run_tasks
 
 MOST_STATES = 1 << 16
-_FEW_ROWS, _UNKNOWN = 24, -2
+_INT32 = np.dtype(np.int32)
 
 
-def unknown(name: Any, known: Iterable[Any], what: str) -> str:
-    """Words for a name that is not among the known."""
-    texts = {str(each).casefold(): each for each in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), texts, 1, 0.5)
-    hint = f"Did you mean {texts[nearest[0]]!r}?" if nearest else f"They are {list(texts.values())!r:.200}."
-    return f"{name!r:.80} is not one of the {what}. {hint}"
-
-
-def plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
-
-
-class Evidence:
-    """A table of evidence: a frame, a dict of columns, or an array with a column for each of `names`."""
-
-    def __init__(self, table: Any, names: Sequence[Hashable] | None) -> None:
-        self.source: Any
-        self._whole: dict[int, Column] = {}
-        if isinstance(table, Mapping):
-            self.source = {name: label_array(column, "frame") for name, column in table.items()}
-            shapes = {column.shape for column in self.source.values()}
-            if len(shapes) != 1 or len(min(shapes)) != 1:
-                raise ValueError(f"frame must have columns of one length; got the shapes {sorted(shapes)}.")
-            self.names, self.n_rows = list(table), min(shapes)[0]
-            return
-        self.source = cells = Cells(table, one_column=names is not None and len(names) == 1)
-        self.names = list((names or range(cells.n_columns)) if cells.names is None else cells.names)
-        self.n_rows = cells.n_rows
-        if len(self.names) != cells.n_columns:
+def evidence_table(frame: Any, names: Sequence[Hashable] | None, reader: str = "the network") -> Table:
+    """With the columns that it has. One that names none has a column for each of `names`."""
+    frame = by_label(frame) if is_record(frame) else frame
+    table = as_table(frame, None, "frame", names is not None and len(names) == 1, any_type=True)
+    if table.names is None:
+        if names is not None and len(names) != table.n_columns:
             raise ValueError(
-                f"An array needs a column for each of the {len(self.names)} variables; got {cells.n_columns}."
+                f"X has {table.n_columns} features, but {reader} is expecting {len(names)} features as input: an array "
+                "needs a column for each variable."
             )
+        table.names = list(names or range(table.n_columns))
+    return table
 
-    def columns(self, places: list[int], start: int, stop: int) -> list[Column]:
-        """Each as codes into its values."""
-        kept = self._whole if stop - start == self.n_rows else {}
-        new = [j for j in places if j not in kept]
-        if isinstance(self.source, dict):
-            found = [column_of(self.source[self.names[j]][start:stop], f"column {self.names[j]!r}") for j in new]
-        else:
-            cells = self.source
-            if stop - start < self.n_rows:
-                cells = Cells(cells.array[start:stop] if cells.frame is None else cells.frame.part(start, stop))
-            found = cells.columns(new)
-        run_tasks(lambda c: kept.update({new[c]: found[c].numbered()}), len(new), (stop - start) >> 13)
-        return [kept[j] for j in places]
 
-    def spans(self, rows: int) -> Iterator[tuple[int, int]]:
-        return ((start, min(start + rows, self.n_rows)) for start in range(0, self.n_rows, rows))
+def is_record(evidence: Any) -> bool:
+    """Whether it is one row, by name."""
+    if isinstance(evidence, Mapping) and not issparse(evidence):
+        return not any(map(is_column, evidence.values()))
+    return nw.dependencies.is_pandas_series(evidence) and evidence.index.dtype.kind in "OU"
+
+
+class _StateEncoder(Encoder):
+    """It also takes what a CSV reader makes of a state, and an empty text for a missing cell."""
+
+    missing, noun = -1, "states"
+
+    @cached_property
+    def index(self) -> dict[int, dict[Any, int]]:
+        return {v: {"": -1} | _with_spellings(states.tolist()) for v, states in self.categories.items()}
 
 
 class States:
@@ -80,15 +62,15 @@ class States:
                 raise ValueError(
                     f"{name!r} must have from 1 to {MOST_STATES} states, as a list or a count; got {given!r:.80}."
                 )
-            own = self.of[plain(name)] = tuple(range(count) if given is count else map(plain, given))
+            own = self.of[python_value(name)] = tuple(range(count) if given is count else map(python_value, given))
             if len(set(own)) < count or any(map(is_missing, own)):
                 raise ValueError(f"The states of {name!r} must be distinct, and not missing; got {own!r:.200}.")
         self.names, self.sizes = list(self.of), [len(own) for own in self.of.values()]
         self.places = {name: place for place, name in enumerate(self.of)}
 
     @cached_property
-    def indexes(self) -> list[dict[Any, int]]:
-        return [_with_spellings(own) for own in self.of.values()]
+    def encoder(self) -> Encoder:
+        return _StateEncoder({v: np.fromiter(own, object) for v, own in enumerate(self.of.values())}, strict=True)
 
     @cached_property
     def _spelled_places(self) -> dict[Any, int]:
@@ -98,7 +80,7 @@ class States:
         try:
             return self._spelled_places[name]
         except (KeyError, TypeError):
-            raise ValueError(unknown(name, self.names, "variables")) from None
+            raise ValueError(not_among(name, self.names, "variables")) from None
 
     def many(self, names: Any) -> list[int]:
         """The places of one variable or of several."""
@@ -109,11 +91,27 @@ class States:
         )
         return [self.place(name) for name in (names if several else [names])]
 
-    def code(self, v: int, value: Any, row: int | None = None) -> int:
-        if (code := self._code(v, value)) == _UNKNOWN:
-            words = unknown(value, self.of[self.names[v]], f"states of {self.names[v]!r}")
-            raise ValueError(words) if row is None else RowError("Row ", row, f": {words}")
-        return code
+    def code(self, v: int, value: Any) -> int:
+        if (code := self.encoder.code(value, v)) == UNKNOWN:
+            raise ValueError(not_among(value, self.of[self.names[v]], f"states of {self.names[v]!r}"))
+        return int(code)
+
+    def in_order(self, values: Any, variables: Sequence[int], argument: str) -> Array:
+        """A table with an axis for each of these variables. Labels are matched as states are."""
+        return in_order(
+            self._respelled(values, variables), [self.of[self.names[v]] for v in variables], argument, "states"
+        )
+
+    def _respelled(self, values: Any, variables: Sequence[int]) -> Any:
+        if not variables or (given := by_label(values, [self.names[v] for v in variables])) is None:
+            return values
+        states, index = self.of[self.names[variables[0]]], self.encoder.index[variables[0]]
+        return {
+            states[index[key]] if index.get(key, -1) >= 0 else key: self._respelled(value, variables[1:])
+            if key in index
+            else value
+            for key, value in given.items()
+        }
 
     def labels(self, v: int, codes: Array) -> Array:
         own = self.of[self.names[v]]
@@ -123,50 +121,41 @@ class States:
             else np.fromiter(own, object)
         )[codes]
 
-    def encode(self, evidence: Evidence, places: dict[int, int], start: int, stop: int) -> Array:
-        """(variables, rows). `places` has the variable of each column that is to be read."""
-        codes = np.full((len(self.names), stop - start), -1, np.int32)
-        if evidence.n_rows <= _FEW_ROWS and isinstance(evidence.source, Cells):
-            for i, row in enumerate(evidence.source.objects()[start:stop]):
-                codes[list(places.values()), i] = [self.code(v, row[j], start + i) for j, v in places.items()]
-            return codes
-        found = list(zip(places.values(), evidence.columns(list(places), start, stop), strict=True))
+    def encoded(self, table: Table, variables: Sequence[int] | None = None) -> Table:
+        """The codes of these variables. By default of all, and then every column must be one."""
+        names = table.names or ()
+        sources = {self._spelled_places.get(name): j for j, name in enumerate(names)}
+        if variables is None or not sources.keys() >= set(variables):  # then a column of another name may be a slip
+            sources = {self.place(name): j for j, name in enumerate(names)}
+        variables = range(len(self.names)) if variables is None else variables
+        return self.encoder.encode(table, np.array(variables), [sources.get(v) for v in variables])
 
-        def task(c: int) -> None:
-            v, column = found[c]
-            values = column.values.tolist()  # type: ignore[union-attr]
-            own = np.array([-1, *(self._code(v, value) for value in values)], np.int32)
-            np.add(column.cells, 1, out=codes[v])
-            renumber(codes[v], own)
-            if own.min() == _UNKNOWN and codes[v, i := int(codes[v].argmin())] == _UNKNOWN:
-                self.code(v, values[column.cells[i]], start + i)
-
-        run_tasks(task, len(found), (stop - start) >> 15)
-        return codes
-
-    def columns_of(self, evidence: Evidence) -> dict[int, int]:
-        return {j: self.place(name) for j, name in enumerate(evidence.names)}
-
-    def _code(self, v: int, value: Any) -> int:
-        try:
-            return self.indexes[v][value]
-        except (KeyError, TypeError):
-            if is_interval(value):
-                return self._code(v, str(value))
-            return -1 if np.ndim(value) == 0 and (is_missing(value) or value == "") else _UNKNOWN
+    def codes(self, table: Table) -> Array:
+        """(variables, rows)."""
+        return np.ascontiguousarray(self.encoded(table).read(0, table.n_rows, _INT32).T)
 
 
-def states_in(evidence: Evidence, known: Container[Hashable]) -> dict[Hashable, set[Any]]:
+def states_in(table: Table, known: Container[Hashable]) -> dict[Hashable, set[Any]]:
     """The values in each column, unless its states are known."""
-    found: dict[Hashable, set[Any]] = {name: set() for name in evidence.names}
-    places = [j for j, name in enumerate(evidence.names) if name not in known]
-    for j, column in zip(places, evidence.columns(places, 0, evidence.n_rows), strict=True):
+    names = table.names or ()
+    found: dict[Hashable, set[Any]] = {name: set() for name in names}
+    indices = [j for j, name in enumerate(names) if name not in known]
+    for j, column in zip(indices, table.columns(indices, factorized=True), strict=True):
         assert column.values is not None
         for rows in (4096, None):  # the first rows mostly show that every value is used
             if (used := np.bincount(column.cells[:rows] + 1, minlength=column.values.size + 1)[1:] > 0).all():
                 break
-        found[evidence.names[j]] = set(column.values[used].tolist()) - {""}
+        found[names[j]] = set(column.values[used].tolist()) - {""}
     return found
+
+
+def states_shown(table: Any, scope: Sequence[Hashable], argument: str) -> list[Any]:
+    """What a table says of the states along each of its axes: their labels, or else their count."""
+    if not (entries := by_label(table, scope)):
+        return list(as_array(table, argument).shape)
+    spread = all(isinstance(key, tuple) and len(key) <= len(scope) for key in entries)
+    axes = [list(dict.fromkeys(axis)) for axis in zip(*entries, strict=False)] if spread else [list(entries)]
+    return [*axes, *states_shown(next(iter(entries.values())), scope[len(axes) :], argument)]
 
 
 def _with_spellings(names: Sequence[Any]) -> dict[Any, int]:
@@ -177,7 +166,7 @@ def _with_spellings(names: Sequence[Any]) -> dict[Any, int]:
         with suppress(ValueError):
             other = float(name) if other is None else other
         if other is not None:
-            index[other] = _UNKNOWN if other in index else place
+            index[other] = -1 if other in index else place
     return {name: place for name, place in index.items() if place >= 0} | {
         name: place for place, name in enumerate(names)
     }

@@ -14,16 +14,16 @@ from fastbayes.graphs.sightings import Sightings
 SCORES = ("bic", "aic", "bdeu")
 _LARGEST_TABLE, _PATIENCE = 1 << 20, 100
 
-Family = tuple[int, frozenset[int]]
+ParentSet = tuple[int, frozenset[int]]
 
 
-class Scores(dict[Family, float]):
+class Scores(dict[ParentSet, float]):
     """Each family's term of a score; higher is better. With gaps, counts are scaled up to the weight of all rows."""
 
     def __init__(self, rows: Sightings, kind: str, prior_weight: float) -> None:
         self.rows, self.kind, self.prior_weight, self.weight = rows, kind, prior_weight, float(rows.weight)
 
-    def of(self, families: Iterable[Family], largest: float = _LARGEST_TABLE) -> list[float]:
+    def of(self, families: Iterable[ParentSet], largest: float = _LARGEST_TABLE) -> list[float]:
         families, sizes = list(families), self.rows.states.sizes
         new = [f for f in families if f not in self and sizes[f[0]] * math.prod(sizes[v] for v in f[1]) <= largest]
         for start in range(0, len(new), 64):

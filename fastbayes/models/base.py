@@ -1,76 +1,52 @@
-"""What every classifier does, given a way to fill blocks of scores."""
+"""What every model and every classifier does, given its fitted state."""
 
 import copy
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from fastbayes._core.blocks import Densities, Purpose, Scorers
-from fastbayes._core.checks import check_count, generator
-from fastbayes._core.labels import check_weights, distinct_labels, encode_labels, places_of, sorted_classes
-from fastbayes._core.priors import by_label, check_priors, log_of, refuse_unlabelled
-from fastbayes._core.results import Chooser, score_table, to_log_posteriors, to_posteriors
+from fastbayes._core.blocks import Purpose
+from fastbayes._core.fitted import Fitted
+from fastbayes._core.results import score_table, to_log_posteriors, to_posteriors
 from fastbayes._core.rowwise import rowwise
-from fastbayes._core.state import Estimator, stored_array
-from fastbayes._runtime.arrays import FLOAT64, Array, read_only
-from fastbayes._runtime.table import Table, as_table
-
-if TYPE_CHECKING:
-    from fastbayes.models.gaussian.parts import GaussianParts
+from fastbayes._core.state import Estimator
+from fastbayes._input.containers import unwrapped_rows
+from fastbayes._input.labelled import LabelledVector, by_label, indices_of
+from fastbayes._input.labels import distinct_labels, encode_labels, labels_and_weights, sorted_classes
+from fastbayes._input.table import Table
+from fastbayes._runtime.arrays import Array
+from fastbayes.models.densities import ClassScores, Columns, read_columns
+from fastbayes.models.state import FitMetadata, ModelState
 
 _POSTERIOR = Purpose.POSTERIOR  # looked up once: an enum member is slow next to a one-row prediction
 
 
-class Outline(NamedTuple):
-    """What a classifier knows apart from its densities."""
-
-    classes: Array
-    frequencies: Array  # the priors when none are given
-    n_columns: int
-    names: Sequence[Hashable] | None
-    known: bool = False  # the densities were given, not estimated
-    unsorted: bool = False  # the classes were given in another order than `classes`
-
-    @classmethod
-    def of_known(cls, classes: Any, priors: Any, count: int, n_columns: int) -> tuple["Outline", Any, Array]:
-        """For given densities: the outline, the `priors` parameter, and the order that sorts the densities."""
-        given = np.arange(count) if classes is None else distinct_labels(classes, "classes")
-        if given.size != count:
-            raise ValueError(f"classes must have one label for each of the {count} classes; got {given.size}.")
-        ordered, places = sorted_classes(given, "classes")
-        unsorted = bool((places != np.arange(count)).any())
-        if unsorted and priors is not None and not by_label(priors):
-            priors = dict(zip(given.tolist(), check_priors(priors, given).tolist(), strict=True))
-        outline = cls(ordered, np.full(count, 1 / count), n_columns, None, known=True, unsorted=unsorted)
-        return outline, priors, np.argsort(places)
-
-
 class Model(Estimator):
-    """An estimator that is fitted to columns. Its outline has `n_columns` and their `names`."""
+    """An estimator that is fitted to columns."""
 
     n_features_in_: int
-    _outline: Any
+    feature_names_in_ = Fitted[Array]()
+    _columns: Columns
 
-    def _read(self, X: Any) -> Table:
-        if not self._learned:
-            self._check_fitted()
-        table = as_table(X, self._outline.names, "X", self.n_features_in_ == 1)
-        self._check_width(table)
-        return table
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
-    def _check_width(self, table: Table) -> None:
-        if table.n_columns != self.n_features_in_:
-            name, n_columns = type(self).__name__, self.n_features_in_
-            raise ValueError(
-                f"X has {table.n_columns} features, but {name} is expecting {n_columns} features as input."
-            )
+    def _read(self, X: Any, any_type: bool = False) -> Table:
+        self._check_fitted()
+        return read_columns(X, self._columns, type(self).__name__, any_type)
+
+    def _unwrapped(self, X: Any) -> Any:
+        self._check_fitted()
+        return unwrapped_rows(X, self._columns.names)
 
     def _columns_in(self, other: "Model") -> list[int]:
         """Where this model's columns are among another's."""
-        names, theirs = self._outline.names, other._outline.names
+        names, theirs = self._columns.names, other._columns.names
         if other.n_features_in_ != self.n_features_in_ or (names and theirs and set(names) != set(theirs)):
             raise ValueError(
                 f"other was fitted to different columns: {theirs or other.n_features_in_!r:.200} "
@@ -78,47 +54,49 @@ class Model(Estimator):
             )
         return [theirs.index(name) for name in names] if names and theirs else list(range(self.n_features_in_))
 
-    def _learn_columns(self, outline: Any, **attributes: Any) -> Self:
-        if outline.names is not None and all(isinstance(name, str) for name in outline.names):
-            attributes["feature_names_in_"] = np.array(outline.names, object)
-        return self._learn(n_features_in_=outline.n_columns, _outline=outline, **attributes)
+    def _set_columns(self, columns: Columns, **attributes: Any) -> Self:
+        if columns.names is not None and all(isinstance(name, str) for name in columns.names):
+            attributes["feature_names_in_"] = np.array(columns.names, object)
+        return self._set_fitted(**attributes | {"n_features_in_": columns.n_columns, "_columns": columns})
 
 
 class Classifier(ClassifierMixin, Model):
-    priors: Any
-    classes_: Array
-    priors_: Array
-    _outline: Outline
-    _scorers: Scorers
-    _chooser: Chooser
+    priors: Any = None
+    _state: ModelState[Any]
+
+    @Fitted
+    def classes_(self) -> Array:
+        return self._state.classes
+
+    @Fitted
+    def priors_(self) -> Array:
+        return self._state.metadata.labelled(self._state.priors)
 
     @rowwise
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, noise_var: Any = None) -> Array:
         """The most probable class of each row: shape (rows,). An exact tie goes to the first class."""
-        table = self._read(X)
-        return self._chooser.best(table, self._scorers[table.dtype, _POSTERIOR])
+        table, state = self._read_noisy(X, noise_var)
+        return state.chooser.best(table, state.scorers[table.dtype, _POSTERIOR])
 
     @rowwise
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, noise_var: Any = None) -> Array:
         """P(class | x), proportional to prior * density: shape (rows, classes), float32 for float32 input."""
-        table = self._read(X)
-        return score_table(table, self._scorers[table.dtype, _POSTERIOR], to_posteriors)
+        table, state = self._read_noisy(X, noise_var)
+        return score_table(table, state.scorers[table.dtype, _POSTERIOR], to_posteriors)
 
     @rowwise
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any, noise_var: Any = None) -> Array:
         """ln P(class | x): shape (rows, classes). It stays right where the probability itself underflows."""
-        table = self._read(X)
-        return score_table(table, self._scorers[table.dtype, _POSTERIOR], to_log_posteriors)
+        table, state = self._read_noisy(X, noise_var)
+        return score_table(table, state.scorers[table.dtype, _POSTERIOR], to_log_posteriors)
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The weighted share of rows whose class is predicted rightly."""
-        predicted = self.predict(X)
-        if predicted.size == 0:
-            raise ValueError("X has no rows, so there is nothing to score.")
-        classes, codes = encode_labels(y, predicted.size)
+        y, weights, n_rows = labels_and_weights(X, y, sample_weight)
+        predicted, (classes, codes) = self.predict(X).ravel(), encode_labels(y, n_rows)
         if (classes.dtype.kind in "fiub") != (self.classes_.dtype.kind in "fiub"):
-            places_of(classes.tolist(), self.classes_, "y")  # text against numbers is a mistake, not a score of 0
-        return float(np.average(classes[codes] == predicted, weights=check_weights(sample_weight, predicted.size)))
+            indices_of(classes.tolist(), self.classes_, "y")  # text against numbers is a mistake, not a score of 0
+        return float(np.average(classes[codes] == predicted, weights=weights))
 
     def with_priors(self, priors: Any) -> Self:
         """A new model with other priors and the same densities; nothing is refitted.
@@ -129,117 +107,78 @@ class Classifier(ClassifierMixin, Model):
             In the order of `classes_`, or by label. None gives the training frequencies.
         """
         self._check_fitted()
-        if self._outline.unsorted:
-            refuse_unlabelled(priors, "priors")
-        model = copy.copy(self)
-        model.priors = priors
-        model.__dict__.update(model._weighted(self._scorers.densities, self._outline, None))
+        model = self._with_state(self._state.replace(priors=self._state.metadata.checked_priors(priors)))
+        model.__dict__["priors"] = by_label(priors) if isinstance(priors, LabelledVector) else priors
         return model
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     def __sklearn_clone__(self) -> Self:
         """Known densities are part of what the model is, so they outlive cloning."""
-        return copy.copy(self) if self._is_known else super().__sklearn_clone__()
+        return copy.copy(self) if is_known(self) else super().__sklearn_clone__()
 
-    @property
-    def _is_known(self) -> bool:
-        return bool(self._learned) and self._outline.known
+    def _read_noisy(self, X: Any, noise_var: Any) -> tuple[Table, ModelState[Any]]:
+        if not self._learned:
+            self._check_fitted()
+        return self._state.read_noisy(X, noise_var)
 
     def _declared(self, classes: Any) -> list[Array]:
         """The sets of classes that `partial_fit` is told of, with or without rows."""
-        given = {"classes": classes, "priors": self.priors.keys() if by_label(self.priors) else None}
+        given = {"classes": classes, "priors": by_label(self.priors) and list(by_label(self.priors) or ())}
         return [sorted_classes(distinct_labels(v, name), name)[0] for name, v in given.items() if v is not None]
 
-    def _install(self, densities: Densities, outline: Outline, priors: Array | None = None, **more: Any) -> Self:
+    def _set_densities(
+        self, densities: ClassScores, metadata: FitMetadata, priors: Array | None = None, **more: Any
+    ) -> Self:
         """Become the fitted model. `priors` are taken as they are; by default they come from the parameter."""
-        return self._learn_columns(
-            outline,
-            classes_=read_only(outline.classes),
-            _chooser=Chooser(outline.classes),
-            **self._weighted(densities, outline, priors),
-            **more,
-        )
+        priors = metadata.checked_priors(self.priors) if priors is None else priors
+        return self._set_columns(metadata, _state=ModelState(type(self).__name__, densities, metadata, priors), **more)
 
-    def _weighted(self, densities: Densities, outline: Outline, priors: Array | None) -> dict[str, Any]:
-        if priors is None:
-            priors = outline.frequencies if self.priors is None else check_priors(self.priors, outline.classes)
-        return {
-            "priors_": read_only(priors),
-            "_scorers": Scorers(densities, log_of(priors)),
-            "_unweighted": Scorers(densities, np.zeros(priors.size)),
-        }
+    def _with_state(self, state: ModelState[Any]) -> Self:
+        others = {name: vars(self)[name] for name in self._learned if name != "feature_names_in_"}
+        return copy.copy(self)._set_columns(state.metadata, **others | {"_state": state})
 
     def _export(self) -> dict[str, Any]:
-        return {**self._outline._asdict(), "priors": self.priors_}
-
-    @staticmethod
-    def _stored_outline(fitted: dict[str, Any]) -> tuple[Outline, Array]:
-        """The outline and the priors of a saved state."""
-        outline = Outline(**{name: fitted[name] for name in Outline._fields})
-        classes = distinct_labels(outline.classes, "classes")
-        frequencies, priors = (stored_array(fitted[name], classes.shape) for name in ("frequencies", "priors"))
-        check_priors(priors, classes)
-        n_columns = check_count(outline.n_columns, "n_columns")
-        return outline._replace(classes=classes, frequencies=frequencies, n_columns=n_columns), priors
+        return {**self._state.metadata._asdict(), "priors": self._state.priors}
 
 
-class GenerativeClassifier(Classifier):
-    _unweighted: Scorers
+class ReadyMade(Classifier):
+    """A classifier that its parameters define, so that a change to one takes effect at once."""
 
-    @rowwise
-    def log_likelihood(self, X: Any) -> Array:
-        """ln p(x | class) with every constant: shape (rows, classes). Missing cells are integrated out."""
-        table = self._read(X)
-        return score_table(table, self._unweighted[table.dtype, Purpose.DENSITY])
-
-    def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
-        """Draw n labelled rows: X of shape (n, features), and y of shape (n,) drawn from `priors_`."""
-        self._check_fitted()
-        rng = generator(random_state)
-        codes = rng.choice(self.classes_.size, check_count(n, "n", 0), p=self.priors_)
-        return self._published(self._draw_rows(codes, rng)), self.classes_[codes]
-
-    def _draw_rows(self, codes: Array, rng: np.random.Generator) -> Array:
-        """A row of class codes[i] for each i."""
-        X = np.empty((codes.size, self.n_features_in_), FLOAT64)
-        ends = np.cumsum(np.bincount(codes, minlength=self.classes_.size))
-        for k, rows in enumerate(np.split(np.argsort(codes, kind="stable"), ends[:-1])):
-            X[rows] = self._draw(k, rows.size, rng)
-        return X
-
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        """n rows of class number k. `rng` may be a `QuasiRandom`."""
-        raise NotImplementedError
-
-    def _published(self, rows: Array) -> Array:
-        """Drawn rows as users would pass them: with values in place of codes."""
-        return rows
-
-    # What analysis may ask, to choose its method.
-
-    _can_draw = True
-    _is_discrete = False  # some column has point masses, so quadrature does not apply
-
-    def _distribution(self) -> "GenerativeClassifier":
-        """The model whose densities the drawn rows follow."""
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters, which take effect at once."""
+        self._check_free()
+        if unknown := parameters.keys() - self.get_params(deep=False).keys():
+            raise ValueError(f"Invalid parameter {min(unknown)!r} for {type(self).__name__}.")
+        other = type(self)(**self.get_params(deep=False) | parameters)
+        other = with_names(other, self._columns.names) if self._learned and other._learned else other
+        self._set_fitted().__dict__.update(vars(other))
         return self
 
-    def _log_overlap(self, i: int, j: int, beta: float) -> float | None:
-        """ln of the integral of f_i ** beta * f_j ** (1 - beta), if it has a closed form."""
-        return None
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._learned and name in self._get_param_names():
+            self.set_params(**{name: value})
+        else:
+            super().__setattr__(name, value)
 
-    def _gaussian_parts(self) -> "GaussianParts | None":
-        """The Gaussians that the classes are made of, if they are."""
-        return None
 
-    def _outcomes(self, most: int) -> Array | None:
-        """Every row that can occur, if there are at most so many."""
-        return None
+AnyClassifier = TypeVar("AnyClassifier", bound=Classifier)
 
-    def _support_ends(self, column: int) -> list[float]:
-        """The values of a column at which some class's density starts or stops."""
-        return []
+
+def state_of(model: Classifier) -> ModelState[Any]:
+    model._check_fitted()
+    return model._state
+
+
+def is_known(estimator: Any) -> bool:
+    """Whether it is one of our models, and its densities were given. No rule estimates them again."""
+    return isinstance(estimator, Classifier) and bool(estimator._learned) and estimator._state.metadata.known
+
+
+def as_known(model: AnyClassifier) -> AnyClassifier:
+    return model._with_state(state_of(model).replace(known=True))
+
+
+def with_names(model: AnyClassifier, names: Sequence[Hashable] | None) -> AnyClassifier:
+    """The model with these names for its columns, if it has none of its own."""
+    state = state_of(model)
+    fits = state.metadata.names is None and names is not None and len(names) == state.n_columns
+    return model._with_state(state.replace(names=names)) if fits else model

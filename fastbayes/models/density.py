@@ -6,19 +6,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
+from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_count
-from fastbayes._core.priors import by_label, check_priors
-from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import refuse_infinity
-from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.base import GenerativeClassifier, Outline
-from fastbayes.models.foreign import Factor
+from fastbayes._core.data import labelled_batch
+from fastbayes._input.labelled import by_label
+from fastbayes._runtime.arrays import Array, DType
+from fastbayes._runtime.threads import MAX_THREADS
+from fastbayes.models.base import ReadyMade
+from fastbayes.models.densities import ClassDensities, grid
+from fastbayes.models.foreign import Marginal
+from fastbayes.models.generative import BuiltIn, CallbackScorer
+from fastbayes.models.state import FitMetadata, ModelState
 
-_COST = 400  # of a foreign density, in multiply-adds
 
-
-class DensityClassifier(GenerativeClassifier):
+class DensityClassifier(ReadyMade, BuiltIn):
     """Known densities of any family: P(k | x) is proportional to priors[k] * densities[k](x). It needs no `fit`.
 
     Parameters
@@ -44,7 +45,7 @@ class DensityClassifier(GenerativeClassifier):
     0.25
     """
 
-    _factors: list[list[Factor]]
+    _state: "ModelState[_GivenDensities]"
 
     def __init__(
         self, densities: Any, priors: Any = None, *, classes: ArrayLike | None = None, n_features: int | None = None
@@ -53,31 +54,26 @@ class DensityClassifier(GenerativeClassifier):
         self.priors = priors
         self.classes = classes
         self.n_features = n_features
-        self._build()
+        self._build(densities, priors)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Check that X has the right columns. Nothing is estimated."""
-        self._read(X)
-        return self
+        """Check the arguments, and note the names of the columns. Nothing is estimated."""
+        table = self._read(X) if y is None else labelled_batch(X, y, sample_weight, self._read)[0].table
+        return self._set_densities(
+            self._state.densities, self._state.metadata._replace(names=table.names), self._state.priors
+        )
 
-    def set_params(self, **parameters: Any) -> Self:
-        """Set parameters, which take effect at once."""
-        if unknown := parameters.keys() - self.get_params(deep=False).keys():
-            raise ValueError(f"Invalid parameter {min(unknown)!r} for DensityClassifier.")
-        self.__dict__.update(vars(DensityClassifier(**self.get_params(deep=False) | parameters)))
-        return self
-
-    def _build(self) -> None:
-        entries, classes = self.densities, self.classes
-        if by_label(entries):
+    def _build(self, entries: Any, priors: Any, names: Any = None) -> None:
+        classes = self.classes
+        if (labelled := by_label(entries)) is not None:
             if classes is not None:
                 raise ValueError("densities is a dict, so its keys are the classes. Leave classes out.")
-            entries, classes = [entry for _, entry in entries.items()], [key for key, _ in self.densities.items()]
+            entries, classes = list(labelled.values()), list(labelled)
         if not isinstance(entries, Sequence) or isinstance(entries, str) or not entries:
             raise ValueError(f"densities must be a list with an entry for each class; got {entries!r:.80}.")
         columns = None if self.n_features is None else check_count(self.n_features, "n_features")
         factors = [
-            [Factor(part, None) for part in entry] if isinstance(entry, list | tuple) else [Factor(entry, columns)]
+            [Marginal(part, None) for part in entry] if isinstance(entry, list | tuple) else [Marginal(entry, columns)]
             for entry in entries
         ]
         kinds = [[factor.discrete for factor in parts for _ in range(factor.columns)] for parts in factors]
@@ -88,68 +84,55 @@ class DensityClassifier(GenerativeClassifier):
             raise ValueError(
                 "densities mixes discrete and continuous distributions in one column, which do not compare."
             )
-        outline, priors, order = Outline.of_known(classes, self.priors, len(factors), widths[0])
-        factors = [factors[k] for k in order]
-        self._install(
-            _ForeignDensities(factors),
-            outline,
-            None if priors is None else check_priors(priors, outline.classes),
-            _factors=factors,
-            _is_discrete=any(kinds[0]),
-            _can_draw=all(factor.can_draw for parts in factors for factor in parts),
+        metadata, priors, order = FitMetadata.of_known(classes, priors, len(factors), widths[0], names)
+        # Copied, so that the model and its pickle agree whatever happens to the lists that were given.
+        copied = [list(entry) if isinstance(entry, list) else entry for entry in entries]
+        given = copied if labelled is None else dict(zip(labelled, copied, strict=True))
+        self._set_densities(
+            _GivenDensities([factors[k] for k in order], given), metadata, metadata.checked_priors(priors)
         )
 
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        return np.hstack([factor.draw(n, rng) for factor in self._factors[k]])
-
-    def _in_column(self, column: int) -> list[Factor]:
-        """Each class's factor that holds a column."""
-        return [[factor for factor in parts for _ in range(factor.columns)][column] for parts in self._factors]
-
-    def _support_ends(self, column: int) -> list[float]:
-        return [end for factor in self._in_column(column) for end in factor.support_ends()]
-
-    def _outcomes(self, most: int) -> Array | None:
-        axes: list[Array] = []
-        for column in range(self.n_features_in_):
-            values = [factor.outcomes(most) for factor in self._in_column(column)]
-            if any(each is None for each in values):
-                return None
-            axes.append(np.unique(np.concatenate(values)))  # type: ignore[arg-type]
-            most //= axes[-1].size
-        return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes)) if most else None
-
     def _export(self) -> dict[str, Any]:
-        return {}
+        priors = dict(zip(self.classes_.tolist(), self._state.priors.tolist(), strict=True))
+        return {"densities": self._state.densities.given, "priors": priors, "names": self._columns.names}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._build()
+        """Format 1 holds only the parameters."""
+        self._build(fitted.get("densities", self.densities), fitted.get("priors", self.priors), fitted.get("names"))
 
 
-class _ForeignDensities:
-    def __init__(self, factors: list[list[Factor]]) -> None:
-        self.factors = factors
+class _GivenDensities(ClassDensities):
+    def __init__(self, factors: list[list[Marginal]], given: Any) -> None:
+        self.factors, self.given, every = factors, given, [factor for parts in factors for factor in parts]
+        self.is_discrete, self.can_sample = any(f.discrete for f in every), all(f.can_sample for f in every)
+        self.by_column = list(zip(*([f for f in parts for _ in range(f.columns)] for parts in factors), strict=True))
+        self.from_scipy = all(factor.from_scipy for factor in every)
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
-        return _ForeignScorer(self.factors, log_weights, purpose)
+        scorer = CallbackScorer(self._log_densities, len(self.by_column), log_weights, purpose)
+        scorer.most_threads = MAX_THREADS if self.from_scipy else 1
+        return scorer
 
+    def sample_class(self, k: int, n: int, rng: Any) -> Array:
+        return np.hstack([factor.draw(n, rng) for factor in self.factors[k]])
 
-class _ForeignScorer(Scorer):
-    def __init__(self, factors: list[list[Factor]], log_weights: Array, purpose: Purpose) -> None:
-        columns = sum(factor.columns for factor in factors[0])
-        super().__init__(len(factors), columns, FLOAT64, _COST * len(factors) * columns)
-        self.factors, self.log_weights, self.purpose = factors, log_weights, purpose
-        if not all(factor.from_scipy for parts in factors for factor in parts):
-            self.most_threads = 1  # a user's function need not be safe in threads
+    def support_ends(self, column: int) -> list[float]:
+        return [end for factor in self.by_column[column] for end in factor.support_ends()]
 
-    def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
-        refuse_infinity(rows)
-        block[:, len(rows) :] = 0.0
-        scores = block[: self.classes, : len(rows)]
-        scores[:] = self.log_weights[:, None]
+    def outcomes(self, most: int) -> Array | None:
+        axes: list[Array] = []
+        for factors in self.by_column:
+            values = [own for factor in factors if (own := factor.outcomes(most)) is not None]
+            if len(values) < len(factors):
+                return None
+            axes.append(np.unique(np.concatenate(values)))
+        return grid(axes, most)
+
+    def _log_densities(self, rows: Array) -> Array:
+        scores = np.zeros((len(self.factors), len(rows)))
         for line, parts in zip(scores, self.factors, strict=True):
             first = 0
             for factor in parts:
                 line += factor.log_density(rows[:, first : first + factor.columns])
                 first += factor.columns
-        refuse_impossible(scores, self.purpose)
+        return scores

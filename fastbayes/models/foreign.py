@@ -1,22 +1,47 @@
 """One face on distributions from elsewhere: SciPy's old and new kinds, objects like them, and plain functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
-from fastbayes._core.quasi import QuasiRandom
+from fastbayes._core.quasi import QuasiRandom, pseudo_random
+from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import CellError
 
-_HIGHEST = 1e4  # stands for the log of an infinite density, as at the end of a beta
+HIGHEST_LOG_DENSITY = 1e4  # stands for the log of an infinite density, as at the end of a beta
 _NEGLIGIBLE_TAIL = 1e-15
 
 
-class Factor:
+_BY_COLUMNS = stats.gaussian_kde, type(stats.dirichlet([1, 1]))
+
+
+class _ByRows:
+    """For the SciPy distributions that take each point as a column."""
+
+    def __init__(self, given: Any) -> None:
+        self.given = given
+
+    def logpdf(self, rows: Array) -> Array:
+        return self.given.logpdf(rows.T)
+
+    def rvs(self, size: int, random_state: Any) -> Array:
+        estimated = isinstance(self.given, stats.gaussian_kde)
+        return self.given.resample(size, random_state).T if estimated else self.given.rvs(size, random_state)
+
+    @property
+    def marginal(self) -> Callable[[Array], "_ByRows"]:
+        marginal = self.given.marginal
+        return lambda columns: _ByRows(marginal(columns))
+
+
+class Marginal:
     """A distribution over some of the columns."""
 
     def __init__(self, given: Any, columns: int | None) -> None:
-        self.given, self.from_scipy = given, type(given).__module__.startswith("scipy.stats")
+        self.from_scipy = type(given).__module__.startswith("scipy.stats")
+        self.given = given = _ByRows(given) if isinstance(given, _BY_COLUMNS) else given
         if self.from_scipy and callable(given) and hasattr(given, "rvs") and not hasattr(given, "xk"):
             raise ValueError(f"densities holds the family {type(given).__name__}. Call it with its parameters first.")
         # SciPy's new kind has both a pdf and a pmf, of which one is trivial.
@@ -29,7 +54,7 @@ class Factor:
         if not callable(self.function):
             raise ValueError(f"densities must hold distributions or functions; got {given!r:.80}.")
         self.quantile = getattr(given, "ppf", None) or getattr(given, "icdf", None)
-        self.can_draw = self.quantile is not None or hasattr(given, "rvs")
+        self.can_sample = self.quantile is not None or hasattr(given, "rvs")
         if hasattr(given, "support") and (np.ndim(given.support()[0]) or np.isnan(given.support()).any()):
             raise ValueError(
                 f"densities holds a distribution whose parameters are arrays or out of range: {given!r:.80}."
@@ -65,16 +90,15 @@ class Factor:
             if not self.from_scipy:
                 raise ValueError(f"A density gave {values[undefined][0]} at {rows[undefined][0].tolist()}.")
             logs = np.where(undefined, -np.inf, logs)  # some of SciPy's overflow where they should reach zero
-        return np.minimum(logs, _HIGHEST)
+        return np.minimum(logs, HIGHEST_LOG_DENSITY)
 
     def draw(self, n: int, rng: Any) -> Array:
-        if not self.can_draw:
+        if not self.can_sample:
             raise ValueError(f"The density {self.given!r:.80} cannot be sampled: it has neither rvs nor ppf.")
-        quasi = isinstance(rng, QuasiRandom)
-        if self.quantile is not None and (quasi or not hasattr(self.given, "rvs")):
+        if self.quantile is not None and (isinstance(rng, QuasiRandom) or not hasattr(self.given, "rvs")):
             values = self.quantile(rng.random((n, 1)))
         else:
-            values = self.given.rvs(size=n, random_state=rng.pseudo if quasi else rng) if n else []
+            values = self.given.rvs(size=n, random_state=pseudo_random(rng)) if n else []
         return np.asarray(values, np.float64).reshape(n, self.columns)
 
     def support_ends(self) -> list[float]:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.subspace import rank_tolerance
+from fastbayes._input.gate import as_table
+from fastbayes._input.values import CellError, as_array, as_real, refuse_infinity
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import CellError, as_array, as_real, as_table, refuse_infinity
 from fastbayes.models.gaussian.parameters import check_noise
 
 _SPAN_CELLS = 1 << 17

@@ -9,8 +9,12 @@ from sklearn.base import RegressorMixin
 
 from fastbayes._core.checks import check_count, check_option
 from fastbayes._core.rowwise import rowwise
-from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import Table, as_real
+from fastbayes._input.containers import unwrapped_rows
+from fastbayes._input.gate import as_table, column_names
+from fastbayes._input.labels import labels_and_weights
+from fastbayes._input.table import Table
+from fastbayes._input.values import as_real
+from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.base import Model
 
 
@@ -19,15 +23,16 @@ class Layout(NamedTuple):
     names: Sequence[Hashable] | None
     n_targets: int
     flat: bool  # y was one-dimensional
+    target_names: Sequence[Hashable] | None = None
 
     @classmethod
     def stored(cls, fitted: dict[str, Any]) -> "Layout":
         counts = {name: check_count(fitted[name], name) for name in ("n_columns", "n_targets")}
-        return cls(names=fitted["names"], flat=bool(fitted["flat"]), **counts)
+        return cls(names=fitted["names"], flat=bool(fitted["flat"]), target_names=fitted.get("target_names"), **counts)
 
 
 class Regressor(RegressorMixin, Model):
-    _outline: Layout
+    _columns: Layout
 
     @rowwise
     def predict(self, X: Any, loss: str = "squared") -> Array:
@@ -44,12 +49,20 @@ class Regressor(RegressorMixin, Model):
         table, levels = self._read(X), as_real(q, "q")
         if levels.ndim > 1 or levels.size == 0 or ((levels < 0) | (levels > 1)).any():
             raise ValueError(f"q must be a number from 0 to 1, or a list of them; got {q!r:.80}.")
-        result = self._quantiles(table, levels.ravel()).reshape(table.n_rows, self._outline.n_targets, *levels.shape)
+        result = self._quantiles(table, levels.ravel()).reshape(table.n_rows, self._columns.n_targets, *levels.shape)
         return self._shaped(result)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination of the means, averaged over the targets."""
+        from sklearn.metrics import r2_score  # slow to import
+
+        y, weights, n_rows = labels_and_weights(X, y, sample_weight)
+        predicted = self.predict(X).reshape(n_rows, -1)
+        return float(r2_score(_target_values(y, self._columns.target_names), predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
         return tags
 
     def _means(self, table: Table) -> Array:
@@ -61,17 +74,26 @@ class Regressor(RegressorMixin, Model):
         raise NotImplementedError
 
     def _shaped(self, values: Array) -> Array:
-        return values[:, 0] if self._outline.flat else values
+        return values[:, 0] if self._columns.flat else values
 
 
 def check_targets(y: Any, table: Table) -> tuple[Array, Layout]:
     """y as (rows, targets) finite numbers."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    values = as_real(y, "y")
+    values = _target_values(y, None)
     if values.ndim not in (1, 2) or len(values) != table.n_rows or values.size == 0:
         raise ValueError(
             f"y must have shape ({table.n_rows},) or ({table.n_rows}, targets), to match X; got {values.shape}."
         )
     columns = np.ascontiguousarray(values.reshape(table.n_rows, -1))
-    return columns, Layout(table.n_columns, table.names, columns.shape[1], values.ndim == 1)
+    return columns, Layout(
+        table.n_columns, table.names, columns.shape[1], values.ndim == 1, column_names(unwrapped_rows(y))
+    )
+
+
+def _target_values(y: Any, names: Sequence[Hashable] | None) -> Array:
+    if column_names(y := unwrapped_rows(y)) is not None:
+        table = as_table(y, names, "y")
+        y = table.read(0, table.n_rows, FLOAT64)
+    return as_real(y, "y")

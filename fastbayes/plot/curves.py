@@ -6,16 +6,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from fastbayes._core.labels import class_numbers, places_of
 from fastbayes._core.policy import Policy, row_doubts
 from fastbayes._core.priors import log_of
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.labels import class_indices
 from fastbayes.analysis import detection
 from fastbayes.analysis.bounds import chernoff_bound
 from fastbayes.analysis.methods import exact_method, fixed_sample
 from fastbayes.analysis.nodes import enumerated
 from fastbayes.analysis.overlaps import Overlaps, plain_sample
 from fastbayes.analysis.problem import Problem, generative
-from fastbayes.models.sources import Source, unwrapped
+from fastbayes.models.adapter import ClassifierAdapter, adapter_of, decision_of
 from fastbayes.plot.style import GREY, MARK, axes, label_axes, legend
 from fastbayes.rules.minimax import Minimax
 
@@ -55,19 +56,19 @@ def chernoff(model: Any, classes: tuple[Any, Any] | None = None, *, ax: Axes | N
     >>> ax = plot.chernoff(fb.GaussianClassifier.from_parameters([0, 4], variances=[1, 9]))
     """
     model = generative(model)
-    places = np.arange(model.classes_.size) if classes is None else places_of(classes, model.classes_, "classes")
-    if len(set(places.tolist())) != 2 or not model.priors_[places].all():
+    places = np.arange(model.classes.size) if classes is None else indices_of(classes, model.classes, "classes")
+    if len(set(places.tolist())) != 2 or not model.priors[places].all():
         raise ValueError("chernoff needs two classes with positive priors. Name them with classes=(first, second).")
     (i, j), best = places, chernoff_bound(model).beta
     betas = np.append(np.linspace(0, 1, 101), best[i, j] if np.ndim(best) else 1 - best if i else best)
-    bounds = np.exp(Overlaps(model).curve(i, j)(betas)[0]) * model.priors_[i] ** betas * model.priors_[j] ** (1 - betas)
+    bounds = np.exp(Overlaps(model).curve(i, j)(betas)[0]) * model.priors[i] ** betas * model.priors[j] ** (1 - betas)
     ax = axes(ax)
     ax.plot(betas[:-1], bounds[:-1])
     marks = ax.plot(betas[-1], bounds[-1], "o", color=MARK) + ax.plot(
         0.5, bounds[50], "o", color=MARK, fillstyle="none"
     )
     ax.set(xlim=(0, 1), yscale="log" if 0 < 100 * bounds.min() < bounds.max() else "linear")
-    label_axes(ax, f"exponent on {model.classes_.tolist()[i]}", "bound on the error")
+    label_axes(ax, f"exponent on {model.classes.tolist()[i]}", "bound on the error")
     legend(ax, marks, [f"Chernoff {bounds[-1]:.3g}", f"Bhattacharyya {bounds[50]:.3g}"])
     return ax
 
@@ -84,13 +85,13 @@ def risk_curve(model: Any, loss: Any = None, *, ax: Axes | None = None) -> Axes:
     >>> ax = plot.risk_curve(fb.GaussianClassifier.from_parameters([0, 2], 1), [[0, 1], [3, 0]])
     """
     model = generative(model)
-    if model.classes_.size != 2:
-        raise ValueError(f"risk_curve needs two classes; the model has {model.classes_.size}.")
+    if model.classes.size != 2:
+        raise ValueError(f"risk_curve needs two classes; the model has {model.classes.size}.")
     rule: Any = Minimax.from_model(model, loss, randomize=True)
-    problem, policy = Problem(Source(model)), Policy(np.zeros(2), rule._solution.policy.loss)
+    problem, policy = Problem(ClassifierAdapter(model)), Policy(np.zeros(2), decision_of(rule).policy.loss)
     exact = exact_method(problem, policy, plane=False)
     method = exact[0] if exact else fixed_sample(problem, policy, 0)
-    first = np.append((1 - np.cos(np.linspace(0, np.pi, 61))) / 2, model.priors_[0])
+    first = np.append((1 - np.cos(np.linspace(0, np.pi, 61))) / 2, model.priors[0])
     priors = np.column_stack([first, 1 - first])
     risks = np.array(
         [
@@ -103,7 +104,7 @@ def risk_curve(model: Any, loss: Any = None, *, ax: Axes | None = None) -> Axes:
     ax.axhline(rule.risk_, color=MARK, linewidth=0.8, linestyle=":")
     handles += ax.plot(rule.least_favorable_priors_[0], rule.risk_, "o", color=MARK)
     ax.set_xlim(0, 1)
-    label_axes(ax, f"prior of {model.classes_.tolist()[0]}", "risk")
+    label_axes(ax, f"prior of {model.classes.tolist()[0]}", "risk")
     legend(ax, handles, ["Bayes risk", f"fixed rule for a prior of {first[-1]:.3g}", f"minimax {rule.risk_:.3g}"])
     return ax
 
@@ -118,17 +119,17 @@ def error_reject(model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = 
     >>> from fastbayes import plot
     >>> ax = plot.error_reject(fb.GaussianClassifier.from_parameters([0, 2, 4], 1))
     """
-    source = Source(unwrapped(model), "model")
+    source = adapter_of(model)
     if X is None:
-        truth = generative(source.estimator, advice="Pass labelled rows X and y.")
+        truth = generative(source, advice="Pass labelled rows X and y.")
         nodes = enumerated(truth) or plain_sample(truth)
-        joint = np.sort(nodes.weights * truth.priors_[:, None], axis=0)
+        joint = np.sort(nodes.weights * truth.priors[:, None], axis=0)
         weights, errors = joint.sum(axis=0), joint[:-1].sum(axis=0)
         doubts = errors / np.where(weights > 0, weights, 1.0)
     else:
         doubts = row_doubts(source.read(X), source.scorers)
-        labels, weights = class_numbers(y, doubts.size, None, source.classes)
-        errors = (source.estimator.predict_proba(X).argmax(axis=1) != labels).astype(float)
+        labels, weights = class_indices(X, y, None, source.classes)
+        errors = (source.posteriors(X).argmax(axis=1) != labels).astype(float)
     places = np.unique(doubts, return_inverse=True)[1]
     answered, wrong = (np.cumsum(np.bincount(places, values)) for values in (weights, errors))
     shown = np.unique(np.searchsorted(answered, np.linspace(0.01, 1, 400) * answered[-1]))

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
-from fastbayes.graphs.base import Network
+from fastbayes.graphs.base import Network, observed_variables
 from fastbayes.plot.style import GREY, MARK, PLAIN, axes, colour
 
 _WIDTH, _LINE, _MOST_STATES, _MOST_LETTERS = 0.8, 0.13, 6, 18
@@ -22,8 +22,9 @@ def network(model: Network, evidence: Any = None, *, ax: Axes | None = None) -> 
     >>> from fastbayes import plot
     >>> ax = plot.network(fb.MarkovNetwork({("a", "b"): [[3, 1], [1, 3]]}), {"a": 0})
     """
-    graph, beliefs = model.graph(), {name: model.query(name, evidence) for name in model.variables}
-    observed = model._row(evidence, None)[0][:, 0] >= 0
+    graph, states, marginals = model.graph(), model.states, model.marginals({} if evidence is None else evidence)
+    beliefs = {name: dict(zip(states[name], rows[0].tolist(), strict=True)) for name, rows in marginals.items()}
+    observed = observed_variables(model, evidence)
     pitch = _LINE * (min(max(map(len, beliefs.values())), _MOST_STATES) + 1) + 0.3
     spots, routes = _layout(graph)
     places = {name: (x, -pitch * depth) for name, (x, depth) in spots.items()}

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fastbayes.analysis.cover_hart import BayesErrorBounds
-from fastbayes.models.sources import unwrapped
+from fastbayes.models.adapter import Decides, adapter_of, unfrozen
 from fastbayes.plot.style import MARK, axes, label_axes, legend
 
 
@@ -20,7 +20,8 @@ def neighbors(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> X, y = fb.GaussianClassifier.from_parameters([0, 2], 1).sample(300, random_state=0)
     >>> ax = plot.neighbors(fb.KNNClassifier("auto").fit(X, y))
     """
-    model = unwrapped(model)
+    model = unfrozen(model)
+    model = adapter_of(model).estimator if isinstance(model, Decides) else model
     if not hasattr(model, "loo_errors_"):
         raise ValueError('neighbors needs a KNNClassifier or KNNRegressor fitted with n_neighbors="auto".')
     errors, k, ax = model.loo_errors_, model.n_neighbors_, axes(ax)

@@ -8,32 +8,31 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 
-from fastbayes._core.labels import class_numbers
+from fastbayes._core.blocks import Purpose
 from fastbayes._core.policy import Policy
+from fastbayes._core.results import score_table
+from fastbayes._input.gate import as_table
+from fastbayes._input.labels import class_indices
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import as_table
-from fastbayes.analysis.problem import Problem, generative, log_densities, possible_actions
-from fastbayes.models.base import GenerativeClassifier
-from fastbayes.models.sources import Source
+from fastbayes.analysis.problem import Problem, generative, possible_actions
+from fastbayes.models.adapter import ClassifierAdapter, decision_of
+from fastbayes.models.state import GenerativeState
 from fastbayes.plot.style import GREY, MARK, axes, colour, label_axes, legend
 
 _PIXELS = 600
 
 
 class _Subject(NamedTuple):
-    source: Source
+    source: ClassifierAdapter
     policy: Policy
     actions: list[Any]
     colours: list[Any]  # of the classes, then of the actions
 
 
 def _subject(model_or_rule: Any) -> _Subject:
-    if hasattr(model_or_rule, "_loss_table"):
-        model_or_rule._check_fitted()
-        source, policy, actions = model_or_rule._source, model_or_rule._solution.policy, model_or_rule.actions_.tolist()
-    else:
-        source = Source(model_or_rule, "model")
-        policy, actions = Policy(source.scorers.log_weights), source.classes.tolist()
+    source, policy, labels, _ = decision_of(model_or_rule)
+    source.check_independent("this picture")
+    actions = labels.tolist()
     policy, table = max(policy.variants(), key=lambda variant: variant[0])[1], policy.table()
     # An action takes the colour of the one class that it is best for; others get colours of their own.
     classes, best = source.classes.size, table[:, : len(actions) - policy.rejects].argmin(axis=1).tolist()
@@ -43,13 +42,15 @@ def _subject(model_or_rule: Any) -> _Subject:
     return _Subject(source, policy, actions, colours + [GREY] * policy.rejects)
 
 
-def _extent(model: GenerativeClassifier) -> Array:
+def _extent(model: GenerativeState) -> Array:
     """(2, d): a box around the bulk of every class."""
-    if not model._can_draw:
+    if not model.densities.can_sample:
         raise ValueError("The densities cannot be sampled, so their range is unknown. Pass limits.")
     rng, boxes = np.random.default_rng(0), []
-    for k in range(model.classes_.size):
-        lowest, low, high, highest = np.quantile(model._draw(k, 4000, rng), [0.001, 0.25, 0.75, 0.999], axis=0)
+    for k in range(model.classes.size):
+        lowest, low, high, highest = np.quantile(
+            model.densities.sample_class(k, 4000, rng), [0.001, 0.25, 0.75, 0.999], axis=0
+        )
         reach = np.where(high > low, 4 * (high - low), np.inf)  # a heavy tail would squeeze the rest
         boxes += [np.maximum(lowest, low - reach), np.minimum(highest, high + reach)]
     return _padded(np.array(boxes))
@@ -61,8 +62,8 @@ def _padded(points: Array) -> Array:
     return np.array([low - margin, high + margin])
 
 
-def _names(source: Source, default: list[str]) -> list[str]:
-    return list(getattr(source.estimator, "feature_names_in_", default))
+def _names(source: ClassifierAdapter, default: list[str]) -> list[str]:
+    return list(map(str, source.names or default))
 
 
 def densities(model_or_rule: Any, *, limits: tuple[float, float] | None = None, ax: Axes | None = None) -> Axes:
@@ -74,26 +75,26 @@ def densities(model_or_rule: Any, *, limits: tuple[float, float] | None = None, 
     >>> ax = plot.densities(fb.GaussianClassifier.from_parameters([0, 3], variances=[1, 2]))
     """
     model, subject = generative(model_or_rule), _subject(model_or_rule)
-    if model.n_features_in_ != 1:
-        raise ValueError(f"densities needs a model of 1 feature; this has {model.n_features_in_}.")
+    if model.n_columns != 1:
+        raise ValueError(f"densities needs a model of 1 feature; this has {model.n_columns}.")
     low, high = _extent(model)[:, 0] if limits is None else limits
     x = np.linspace(low, high, 4001)
-    outcomes = model._outcomes(1 << 20) if model._is_discrete else None
+    outcomes = model.densities.outcomes(1 << 20) if model.densities.is_discrete else None
     x = x if outcomes is None else outcomes[(outcomes >= low) & (outcomes <= high)]
-    logs = log_densities(model, x[:, None])
+    logs = model.log_densities(x[:, None])
     actions, table = Problem(subject.source).actions(subject.policy, x[:, None], logs)[0], subject.policy.table()
     rejected = subject.policy.rejects & (actions == len(subject.actions) - 1)
     handles: list[Any] = []
     step: Any = None if outcomes is None else "mid"
     ax = axes(ax)
-    for k, heights in enumerate(np.exp(np.minimum(logs, 700)) * model.priors_[:, None]):
+    for k, heights in enumerate(np.exp(np.minimum(logs, 700)) * model.priors[:, None]):
         handles += ax.plot(x, heights, color=subject.colours[k], drawstyle="steps-mid" if step else "default")
         wrong = (table[k, actions] > table[k].min()) & ~rejected
         ax.fill_between(x, heights * wrong, color=subject.colours[k], alpha=0.45, linewidth=0, step=step)
     seen = np.isfinite(logs.max(axis=0))
     for place in np.flatnonzero((np.diff(actions) != 0) & seen[1:] & seen[:-1]):
         ax.axvline(x[place : place + 2].mean(), color=MARK, linewidth=0.8, linestyle="--")
-    handles, labels = [*handles, Patch(color=GREY, alpha=0.7, linewidth=0)], [*model.classes_.tolist(), "wrong action"]
+    handles, labels = [*handles, Patch(color=GREY, alpha=0.7, linewidth=0)], [*model.classes.tolist(), "wrong action"]
     if subject.policy.rejects:
         band: dict[str, Any] = {"facecolor": "none", "edgecolor": "#cccccc", "hatch": "//", "linewidth": 0, "zorder": 0}
         handles.append(ax.fill_between(x, rejected, step="mid", transform=ax.get_xaxis_transform(), **band))
@@ -118,20 +119,19 @@ def regions(model_or_rule: Any, X: Any = None, y: Any = None, *, limits: Any = N
     """
     subject = _subject(model_or_rule)
     source, classes = subject.source, subject.source.classes.size
-    if (count := getattr(source.estimator, "n_features_in_", 2)) != 2:
+    if (count := source.n_columns or 2) != 2:
         raise ValueError(f"regions needs a model of 2 features; this has {count}.")
-    table = None if X is None else as_table(X, _names(source, []) or None)
+    table = None if X is None else as_table(X, source.names)
     points = None if table is None else table.read(0, table.n_rows, FLOAT64)
     if limits is None:
-        limits = (
-            _extent(generative(source.estimator, advice="Pass X or limits.")) if points is None else _padded(points)
-        ).T
+        limits = (_extent(generative(source, advice="Pass X or limits.")) if points is None else _padded(points)).T
     (left, right), (bottom, top) = limits
     across, up = (low + (high - low) * (np.arange(_PIXELS) + 0.5) / _PIXELS for low, high in limits)
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     possible = np.ones(len(grid), bool)
-    if isinstance(source.model, GenerativeClassifier) and subject.policy.floor is None:
-        possible = np.isfinite((source.model.log_likelihood(grid) + subject.policy.log_weights).max(axis=1))
+    if (model := source.generative) and subject.policy.floor is None:
+        logs = score_table(model.read(grid), model.unweighted[FLOAT64, Purpose.DENSITY])
+        possible = np.isfinite((logs + subject.policy.log_weights).max(axis=1))
     actions = np.where(possible, possible_actions(source, subject.policy, grid, possible), -1).reshape(_PIXELS, _PIXELS)
     shades = np.array([*(to_rgba(each, 0.3) for each in subject.colours[classes:]), (0, 0, 0, 0)])
     ax = axes(ax)
@@ -139,7 +139,7 @@ def regions(model_or_rule: Any, X: Any = None, y: Any = None, *, limits: Any = N
         shades[actions], origin="lower", extent=(left, right, bottom, top), aspect="auto", interpolation="antialiased"
     )
     if points is not None:
-        truth = None if y is None else class_numbers(y, len(points), None, source.classes)[0]
+        truth = None if y is None else class_indices(X, y, None, source.classes)[0]
         dots = MARK if truth is None else np.array([to_rgba(each) for each in subject.colours])[truth]
         ax.scatter(points[:, 0], points[:, 1], s=10, color=dots, linewidths=0, alpha=0.8)
     _draw_ellipses(ax, subject)
@@ -155,8 +155,8 @@ def regions(model_or_rule: Any, X: Any = None, y: Any = None, *, limits: Any = N
 
 
 def _draw_ellipses(ax: Axes, subject: _Subject) -> None:
-    model = subject.source.model
-    if not isinstance(model, GenerativeClassifier) or (parts := model._gaussian_parts()) is None:
+    model = subject.source.generative
+    if model is None or (parts := model.densities.components) is None:
         return
     for part, (mean, owner) in enumerate(zip(parts.gaussians.means, parts.owners, strict=True)):
         variances, directions = np.linalg.eigh(parts.gaussians.covariances.matrix(part))

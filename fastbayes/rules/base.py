@@ -1,19 +1,22 @@
 """What every rule does, given a way to choose its policy."""
 
+import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin
-from sklearn.utils import get_tags
+from sklearn.base import ClassifierMixin
 
+from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import generator
-from fastbayes._core.labels import class_numbers, distinct_labels
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.rowwise import rowwise
-from fastbayes._core.state import Estimator
-from fastbayes._runtime.arrays import Array, read_only
-from fastbayes.models.sources import Source, check_classifier, fitted, snapshot, unfrozen
+from fastbayes._input.labels import class_indices, distinct_labels
+from fastbayes._input.table import Table
+from fastbayes._runtime.arrays import Array
+from fastbayes.models.adapter import ClassifierAdapter, Decides, Decision, rows_depend
+from fastbayes.models.wrapping import Training, Wrapper
 
 
 class Solution(NamedTuple):
@@ -24,15 +27,10 @@ class Solution(NamedTuple):
     attributes: dict[str, Any]
 
 
-class Rule(ClassifierMixin, MetaEstimatorMixin, Estimator):
-    estimator: Any
-    estimator_: Any
-    classes_: Array
-    actions_: Array
-    _source: Source
+class Rule(ClassifierMixin, Wrapper, Decides):
     _solution: Solution
     _deciders: list[Decider]
-    _generator: np.random.Generator  # goes on from call to call, or every one-row call would draw the same
+    _generator: np.random.Generator | None  # goes on from call to call, or every one-row call would draw the same
 
     @classmethod
     def from_model(cls, model: Any, *first: Any, **parameters: Any) -> Self:
@@ -42,97 +40,119 @@ class Rule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         """
         rule = cls(model, *first, **parameters)
         rule._check_parameters()
-        source = Source(snapshot(unfrozen(model)), "model")
-        return rule._become(source, rule._solve(source))
+        adapter = ClassifierAdapter(model, "model", rule)
+        return rule._become(adapter, rule._solve(adapter))
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **parameters: Any) -> Self:
         """Fit a clone of the estimator, and calibrate the rule if it needs that.
 
-        A `FrozenEstimator`, or a model of known parameters, is kept as it is.
+        A `FrozenEstimator`, or a model of known parameters, is kept as it is. Other `parameters` go to its `fit`.
         """
         self._check_parameters()
-        check_classifier(self.estimator)
-        return self._become(*self._fit(X, y, sample_weight))
+        return self._become(*self._fit(Training.of(self.estimator, X, y, sample_weight, parameters)))
 
     @rowwise
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
         """The action for each row, from `actions_`: shape (rows,). An exact tie goes to the first action."""
-        return self._decide(X)
+        return self._decide(X, noise_var, lengths, numbered=False)
 
     @rowwise
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
         """The estimator's posteriors, which no rule changes: shape (rows, classes)."""
         self._check_fitted()
-        if self._source.model is None and getattr(X, "shape", (1,))[0] == 0:
-            return np.empty((0, self.classes_.size))
-        return self.estimator_.predict_proba(X)
+        return self._adapter.posteriors(X, noise_var, lengths)
+
+    @Fitted
+    def actions_(self) -> Array:
+        return self._solution.actions
 
     @property
-    def n_features_in_(self) -> int:
-        return self.estimator_.n_features_in_
+    def _rows_depend(self) -> bool:
+        return self._adapter.rows_depend if self._learned else rows_depend(self.estimator)
 
-    @property
-    def feature_names_in_(self) -> Array:
-        return self.estimator_.feature_names_in_
+    def _next_seed(self) -> int | None:
+        return None if self._generator is None else int(self._generator.integers(2**63))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__") and not isinstance(self.estimator, type):
-            tags.input_tags = get_tags(self.estimator).input_tags
-        return tags
+    def _seeded(self, seed: list[int]) -> Self:
+        twin = copy.copy(self)
+        twin.__dict__["_generator"] = np.random.default_rng(seed)
+        return twin
+
+    def _decision(self) -> Decision:
+        return Decision(self._adapter, self._solution.policy, self._solution.actions, self._loss_table())
 
     def _check_parameters(self) -> None:
         """Refuse what is wrong whatever the data, before any fitting."""
 
-    def _solve(self, source: Source) -> Solution:
+    def _solve(self, source: ClassifierAdapter) -> Solution:
         """From the model alone."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Solution]:
-        source = Source(fitted(self.estimator, X, y, sample_weight))
-        return source, self._solve(source)
+    def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
+        adapter = training.fitted(self)
+        return adapter, self._solve(adapter)
 
     def _loss_table(self) -> Array:
         """loss[true class, action] over all of `actions_`: what `score` and `expected_risk` count."""
         loss = self._solution.policy.loss
         return 1 - np.eye(self.classes_.size) if loss is None else loss
 
-    def _decide(self, X: Any, numbered: bool = False) -> Array:
-        self._check_fitted()
-        table = self._source.read(X)
-        actions = self._deciders[0].decide(table, numbered=numbered)
-        if others := self._solution.policy.others:
+    def _read(self, X: Any, noise_var: Any, lengths: Any) -> tuple[Table, list[Decider]]:
+        """X as a table, and a decider for each variant of the policy."""
+        if not self._learned:
+            self._check_fitted()
+        if noise_var is None and lengths is None:
+            return self._adapter.read(X), self._deciders
+        # The test for outliers allows for noise only where it is a row's own.
+        table, densities = self._adapter.read_noisy(X, noise_var, lengths, self._solution.policy.floor is not None)
+        return table, _deciders(self._solution, Scorers(densities, self._adapter.scorers.log_weights))
+
+    def _decide(self, X: Any, noise_var: Any, lengths: Any, numbered: bool) -> Array:
+        table, (first, *others) = self._read(X, noise_var, lengths)
+        actions = first.decide(table, numbered=numbered)
+        if self._generator is not None:
             draws = self._generator.random(table.n_rows)
-            for (chance, _), decider in zip(others, self._deciders[1:], strict=True):
+            for (chance, _), decider in zip(self._solution.policy.others, others, strict=True):
                 np.copyto(actions, decider.decide(table, numbered=numbered), where=(draws >= 0) & (draws < chance))
                 draws -= chance
         return actions
 
-    def _outcomes(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
-        """Each row's class number, action number and weight."""
-        actions = self._decide(X, numbered=True)
-        truth, weights = class_numbers(y, actions.size, sample_weight, self.classes_)
-        return truth, actions, weights
+    @rowwise
+    def _action_indices(self, X: Any, noise_var: Any = None, lengths: Any = None) -> Array:
+        return self._decide(X, noise_var, lengths, numbered=True)
 
-    def _become(self, source: Source, solution: Solution) -> Self:
-        return self._learn(
-            estimator_=source.estimator,
-            classes_=source.classes,
-            actions_=read_only(solution.actions),
-            _source=source,
+    def _outcomes(self, X: Any, y: Any, sample_weight: Any, noise_var: Any, lengths: Any) -> tuple[Array, Array, Array]:
+        """Each row's class index, action index and weight."""
+        truth, weights = class_indices(X, y, sample_weight, self.classes_)
+        return truth, self._action_indices(X, noise_var, lengths).ravel(), weights
+
+    def _become(self, source: ClassifierAdapter, solution: Solution) -> Self:
+        return self._set_fitted(
+            _adapter=source,
             _solution=solution,
-            _deciders=[Decider(policy, source.scorers, solution.actions) for _, policy in solution.policy.variants()],
+            _deciders=_deciders(solution, source.scorers),
             # A stream of its own, or it would repeat the draws of anything else that has the same seed.
             _generator=generator(self.get_params()["random_state"]).spawn(1)[0] if solution.policy.others else None,
             **solution.attributes,
         )
 
     def _export(self) -> dict[str, Any]:
-        return {**self._solution._asdict(), "policy": self._solution.policy.exported(), "estimator": self.estimator_}
+        return {
+            **self._solution._asdict(),
+            "policy": self._solution.policy.exported(),
+            "estimator": self._exported_estimator(),
+        }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        source, actions = Source(fitted["estimator"]), distinct_labels(fitted["actions"], "actions")
+        source, actions = (
+            ClassifierAdapter(fitted["estimator"], holder=self),
+            distinct_labels(fitted["actions"], "actions"),
+        )
         policy = Policy.restored(fitted["policy"], source.classes.size)
         if any(plain.n_actions != actions.size for _, plain in policy.variants()):
             raise ValueError("the actions do not match the loss")
         self._become(source, Solution(policy, actions, fitted["attributes"]))
+
+
+def _deciders(solution: Solution, scorers: Scorers) -> list[Decider]:
+    return [Decider(policy, scorers, solution.actions) for _, policy in solution.policy.variants()]

@@ -4,20 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import linprog
 from scipy.special import softmax
 
 from fastbayes._core.checks import check_option, generator
-from fastbayes._core.labels import class_numbers
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.losses import Loss, fixed_loss
 from fastbayes._core.policy import Policy, decide_scores
 from fastbayes._core.priors import log_of
+from fastbayes._input.labelled import with_labels
 from fastbayes._runtime.arrays import Array, read_only
 from fastbayes.analysis.methods import Method, exact_method, fixed_sample
 from fastbayes.analysis.problem import Problem
-from fastbayes.models.sources import Source, fitted
+from fastbayes.models.adapter import ClassifierAdapter, check_independent
+from fastbayes.models.wrapping import HeldOut, Training
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import generative, log_scores, unseen_rows
+from fastbayes.rules.calibration import require_densities
 from fastbayes.rules.search import crossing
 
 # A class whose weight falls this far has a prior of zero. It keeps that much, to win the rows that only it can give.
@@ -58,6 +61,13 @@ class Minimax(Rule):
     (array([0.336, 0.664]), array([0.1582, 0.1582]))
     """
 
+    class_risks_ = Fitted[Array]()
+
+    @Fitted
+    def least_favorable_priors_(self) -> Array:
+        priors = read_only(self._solution.attributes["least_favorable_priors_"])
+        return with_labels(priors, self.classes_) if self._adapter.unsorted else priors
+
     def __init__(
         self,
         estimator: Any,
@@ -75,17 +85,25 @@ class Minimax(Rule):
         self.cv = cv
         self.random_state = random_state
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        noise_var: Any = None,
+        lengths: Any = None,
+    ) -> float:
         """Minus the mean loss of the class that fares worst."""
-        truth, actions, weights = self._outcomes(X, y, sample_weight)
+        truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
         totals, losses = np.bincount(truth, weights), np.bincount(truth, weights * self._loss_table()[truth, actions])
         return -float((losses[totals > 0] / totals[totals > 0]).max())
 
     def _check_parameters(self) -> None:
         check_option(self.randomize, "randomize", (False, True))
 
-    def _solve(self, source: Source) -> Solution:
-        generative(source, "from_model needs. Use fit")
+    def _solve(self, source: ClassifierAdapter) -> Solution:
+        require_densities(source, "from_model needs. Use fit")
         loss, problem = fixed_loss(self.loss, source.classes, self.actions, unsorted=source.unsorted), Problem(source)
         start = Policy(np.zeros(source.classes.size), loss.matrix)
 
@@ -102,20 +120,18 @@ class Minimax(Rule):
         near = start._replace(log_weights=rough.log_priors)  # the boundaries have moved, so the draws follow them
         return self._solution_of(solved(fixed_sample(problem, near, rng), near, 1e-3), loss, start.log_weights)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Solution]:
-        source = Source(fitted(self.estimator, X, y, sample_weight))
-        classes = source.classes
-        loss = fixed_loss(self.loss, classes, self.actions, unsorted=source.unsorted)
-        folds = list(unseen_rows(self.estimator, source, X, y, sample_weight, self.cv, self.random_state))
-        scores = np.vstack([log_scores(fit, table, classes) for fit, table, _, _ in folds])
-        truth, weights = class_numbers(y, None, sample_weight, classes)
-        rows = np.concatenate([rows for _, _, rows, _ in folds])
-        truth, weights = truth[rows], weights[rows]
+    def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
+        check_independent(self.estimator, "Minimax")
+        source = training.fitted(self)
+        classes, held_out = source.classes, HeldOut.of(training, source, self.cv, self.random_state)
+        loss, (scores, truth, weights) = (
+            fixed_loss(self.loss, classes, self.actions, unsorted=source.unsorted),
+            held_out,
+        )
         totals = np.bincount(truth, weights, classes.size)
         if not totals.all():
             raise ValueError(f"y has no rows of class {classes.tolist()[totals.argmin()]!r}, so its risk is unknown.")
-        # Another estimator's scores hold its training priors, for which these class shares stand.
-        levelling = np.zeros(classes.size) if source.model is not None else -np.log(totals / totals.sum())
+        levelling = source.likelihood_weights(held_out.implied_priors() if source.priors is None else source.priors)
         table = Policy(levelling, loss.matrix).table()
 
         def risks(log_weights: Array) -> Array:
@@ -133,9 +149,9 @@ class Minimax(Rule):
         priors = softmax(search.log_priors)
         priors[(priors < 1e3 * _LEAST_PRIOR) & (risks < risks.max() - 1e-6 * abs(risks.max()))] = 0.0
         attributes = {
-            "least_favorable_priors_": read_only(priors / priors.sum()),
+            "least_favorable_priors_": priors / priors.sum(),
             "risk_": float(risks.max()),
-            "class_risks_": read_only(risks),
+            "class_risks_": risks,
         }
         return Solution(policy, loss.actions, attributes)
 

@@ -1,21 +1,25 @@
 """The Bayes rule for a given loss."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Scorers
-from fastbayes._core.labels import class_numbers, distinct_labels
-from fastbayes._core.losses import PerRow, check_loss, fixed_loss, loss_decider
+from fastbayes._core.fitted import Fitted
+from fastbayes._core.losses import Loss, PerRow, check_loss, fixed_loss, loss_decider, loss_entries
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.posteriors import GivenPosteriors
-from fastbayes._core.rowwise import rowwise
+from fastbayes._core.rowwise import TakesRows, aligned_arguments, rowwise
+from fastbayes._input.containers import RowLayout, is_column, shape_of, unwrapped_rows
+from fastbayes._input.gate import as_table, column_names
+from fastbayes._input.labelled import by_label
+from fastbayes._input.labels import class_indices, distinct_labels
+from fastbayes._input.table import Table
+from fastbayes._input.values import as_array
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.frames import nested_dict
-from fastbayes._runtime.table import Table, as_array, as_table
-from fastbayes.models.sources import Source
+from fastbayes.models.adapter import ClassifierAdapter, Decision
 from fastbayes.rules.base import Rule, Solution
 
 
@@ -54,68 +58,84 @@ class MinimumRisk(Rule):
         self.loss = loss
         self.actions = actions
 
-    @property
+    @Fitted
     def loss_(self) -> Array:
-        self._check_fitted()
-        return self._loss_table()
+        return self._decision().checked_loss()
 
     @rowwise
-    def predict(self, X: Any, loss: Any = None) -> Array:
+    def predict(self, X: Any, loss: Any = None, *, noise_var: Any = None, lengths: Any = None) -> Array:
         """The action of least risk for each row: shape (rows,). An exact tie goes to the first action.
 
         `loss` replaces the rule's own for this call. It is `loss[true class, action]`, and may differ by row: an
         array of shape (rows, classes, actions), or a dict in which some costs are arrays of shape (rows,).
         """
-        table, decider, per_row = self._prepare(X, loss)
+        table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
         return decider.decide(table, per_row)
 
     @rowwise
-    def conditional_risk(self, X: Any, loss: Any = None) -> Array:
+    def conditional_risk(self, X: Any, loss: Any = None, *, noise_var: Any = None, lengths: Any = None) -> Array:
         """The expected loss of each action: shape (rows, actions). `loss` is as for `predict`."""
-        table, decider, per_row = self._prepare(X, loss)
+        table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
         return decider.risks(table, per_row)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, loss: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        loss: Any = None,
+        *,
+        noise_var: Any = None,
+        lengths: Any = None,
+    ) -> float:
         """Minus the mean loss of the rule's actions. `loss` is as for `predict`."""
-        table, decider, per_row = self._prepare(X, loss)
-        actions, matrix = decider.decide(table, per_row, numbered=True), decider.policy.loss
-        truth, weights = class_numbers(y, actions.size, sample_weight, self.classes_)
-        if per_row is not None:
-            return -float(np.average(per_row.incurred(truth, actions), weights=weights))
-        return -float(np.average(truth != actions if matrix is None else matrix[truth, actions], weights=weights))
+        truth, weights = class_indices(X, y, sample_weight, self.classes_)
+        actions = self._action_indices(X, loss, noise_var, lengths).ravel()
+        checked = self._checked(aligned_arguments(self, RowLayout(X), {"loss": loss})["loss"])
+        if checked.per_row is not None:
+            return -float(np.average(checked.per_row.incurred(truth, actions), weights=weights))
+        incurred = truth != actions if checked.matrix is None else checked.matrix[truth, actions]
+        return -float(np.average(incurred, weights=weights))
 
-    def _solve(self, source: Source) -> Solution:
+    @rowwise
+    def _action_indices(self, X: Any, loss: Any = None, noise_var: Any = None, lengths: Any = None) -> Array:
+        table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
+        return decider.decide(table, per_row, numbered=True)
+
+    def _solve(self, source: ClassifierAdapter) -> Solution:
         waits = self.loss is None and self.actions is not None and np.size(self.actions) != source.classes.size
         if waits:  # for a loss that comes with the rows
             loss = check_loss(np.zeros((source.classes.size, np.size(self.actions))), source.classes, self.actions)
         else:
             loss = fixed_loss(self.loss, source.classes, self.actions, unsorted=source.unsorted)
-        return Solution(Policy(source.scorers.log_weights, loss.matrix), loss.actions, {"_needs_loss": waits})
+        return Solution(
+            Policy(source.scorers.log_weights, loss.matrix),
+            loss.actions,
+            {"_needs_loss": waits, "_named": self.actions is not None or self.loss is not None},
+        )
 
-    def _loss_table(self) -> Array:
-        self._check_has_loss()
-        return super()._loss_table()
+    def _decision(self) -> Decision:
+        decision = super()._decision()
+        return decision._replace(loss=None) if self._solution.attributes["_needs_loss"] else decision
 
-    def _check_has_loss(self) -> None:
-        if self._solution.attributes["_needs_loss"]:
-            raise ValueError(
-                f"There are {self.actions_.size} actions for {self.classes_.size} classes, so a loss is needed. "
-                "Give it to the rule, or to this call."
-            )
-
-    def _prepare(self, X: Any, loss: Any) -> tuple[Table, Decider, PerRow | None]:
-        self._check_fitted()
-        source = self._source
+    def _checked(self, loss: Any) -> Loss:
+        """The loss of one call, or else the rule's own."""
+        solution = self._solution
         if loss is None:
-            self._check_has_loss()
-            return source.read(X), self._deciders[0], None
-        named = self.actions is not None or self.loss is not None
-        checked = check_loss(loss, source.classes, self.actions_ if named else None, unsorted=source.unsorted)
-        table = source.read(X)
-        return table, loss_decider(checked, source.scorers, table, checked.actions), checked.per_row
+            self._decision().checked_loss()
+            return Loss(solution.actions, solution.policy.loss)
+        named = solution.attributes.get("_named", self.actions is not None or self.loss is not None)
+        return check_loss(loss, self.classes_, solution.actions if named else None, unsorted=self._adapter.unsorted)
+
+    def _prepare(self, X: Any, loss: Any, noise_var: Any, lengths: Any) -> tuple[Table, Decider, PerRow | None]:
+        table, (decider,) = self._read(X, noise_var, lengths)
+        if loss is None and not self._solution.attributes["_needs_loss"]:
+            return table, decider, None
+        checked = self._checked(loss)
+        return table, loss_decider(checked, decider.scorers, table, checked.actions), checked.per_row
 
 
-def decide(posteriors: Any, loss: Any) -> Array:
+def decide(posteriors: Any, loss: Any, *, out: Any = None, verbose: bool = False) -> Array:
     """The number of the action of least risk, for posteriors from anywhere. An exact tie goes to the first.
 
     Parameters
@@ -133,11 +153,10 @@ def decide(posteriors: Any, loss: Any) -> Array:
     >>> fb.decide([[0.95, 0.05], [0.9, 0.1]], loss=[[0, 0.2], [2, 0]])
     array([0, 1])
     """
-    table, decider, per_row, rows = _on_posteriors(posteriors, loss)
-    return decider.decide(table, per_row)[rows]
+    return _OnPosteriors().decide(posteriors, loss, out=out, verbose=verbose)
 
 
-def conditional_risk(posteriors: Any, loss: Any) -> Array:
+def conditional_risk(posteriors: Any, loss: Any, *, out: Any = None, verbose: bool = False) -> Array:
     """The expected loss of each action, posteriors @ loss: shape (rows, actions).
 
     The arguments are as for `decide`; the loss is `loss[true class, action]`.
@@ -147,21 +166,28 @@ def conditional_risk(posteriors: Any, loss: Any) -> Array:
     >>> fb.conditional_risk([[0.9, 0.1]], loss=[[0, 0.2], [2, 0]])
     array([[0.2 , 0.18]])
     """
-    table, decider, per_row, rows = _on_posteriors(posteriors, loss)
-    return decider.risks(table, per_row)[rows]
+    return _OnPosteriors().risks(posteriors, loss, out=out, verbose=verbose)
 
 
-def _on_posteriors(posteriors: Any, loss: Any) -> tuple[Table, Decider, PerRow | None, int | slice]:
-    single = not hasattr(posteriors, "columns") and (posteriors := as_array(posteriors, "posteriors")).ndim == 1
-    table = as_table(posteriors[None] if single else posteriors, argument="posteriors")
-    if table.n_columns == 0:
-        raise ValueError("posteriors must have a column for each class; got none.")
-    labelled = table.names is not None and isinstance(nested_dict(loss) or loss, Mapping)
-    classes = distinct_labels(table.names or (), "posteriors") if labelled else np.arange(table.n_columns)
-    checked, scorers = check_loss(loss, classes), Scorers(GivenPosteriors(classes.size), np.zeros(classes.size))
-    return (
-        table,
-        loss_decider(checked, scorers, table, np.arange(checked.actions.size)),
-        checked.per_row,
-        0 if single else slice(None),
-    )
+class _OnPosteriors(TakesRows):
+    @rowwise
+    def decide(self, posteriors: Any, loss: Any) -> Array:
+        return self._applied(Decider.decide, posteriors, loss)
+
+    @rowwise
+    def risks(self, posteriors: Any, loss: Any) -> Array:
+        return self._applied(Decider.risks, posteriors, loss)
+
+    @staticmethod
+    def _applied(method: Callable[..., Array], posteriors: Any, loss: Any) -> Array:
+        if single := len(shape_of(posteriors)) == 1 and column_names(unwrapped_rows(posteriors)) is None:
+            posteriors = by_label(posteriors) or as_array(posteriors, "posteriors")[None]
+        single = single or (isinstance(posteriors, Mapping) and not any(map(is_column, posteriors.values())))
+        table = as_table(posteriors, argument="posteriors")
+        if table.n_columns == 0:
+            raise ValueError("posteriors must have a column for each class; got none.")
+        labelled = table.names is not None and loss_entries(loss) is not None
+        classes = distinct_labels(table.names or (), "posteriors") if labelled else np.arange(table.n_columns)
+        checked, scorers = check_loss(loss, classes), Scorers(GivenPosteriors(classes.size), np.zeros(classes.size))
+        result = method(loss_decider(checked, scorers, table, np.arange(checked.actions.size)), table, checked.per_row)
+        return result[0] if single else result

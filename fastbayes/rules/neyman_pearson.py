@@ -4,18 +4,21 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from fastbayes._core.checks import check_number, check_option, generator
-from fastbayes._core.labels import check_weights, class_numbers, encode_labels, places_of
 from fastbayes._core.losses import fixed_loss
 from fastbayes._core.policy import Policy
+from fastbayes._input.containers import RowLayout, refuse_lazy, rows_of
+from fastbayes._input.labels import check_weights, class_indices, encode_labels, null_index
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.methods import Method, exact_method, fixed_sample
 from fastbayes.analysis.problem import Problem
-from fastbayes.models.sources import Source, fitted, is_fixed
+from fastbayes.models.adapter import ClassifierAdapter, check_independent
+from fastbayes.models.wrapping import Training, log_scores
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import between, generative, log_scores, take_rows
+from fastbayes.rules.calibration import between, require_densities
 from fastbayes.rules.search import Crossing, crossing
 
 _TIED = 1e-9  # scores this close differ only by rounding
@@ -86,10 +89,18 @@ class NeymanPearson(Rule):
         self.randomize = randomize
         self.random_state = random_state
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        noise_var: Any = None,
+        lengths: Any = None,
+    ) -> float:
         """Minus the mean loss on the rows that are not null: with two classes, the miss rate."""
-        truth, actions, weights = self._outcomes(X, y, sample_weight)
-        weights = weights * (truth != self._null(self.classes_))
+        truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
+        weights = weights * (self.classes_[truth] != self.null_class_)
         if not weights.any():
             raise ValueError("y holds only the null class, so there are no misses to count.")
         return -float(np.average(self._loss_table()[truth, actions], weights=weights))
@@ -105,12 +116,10 @@ class NeymanPearson(Rule):
     def _null(self, classes: Array) -> int:
         if classes.size < 2:
             raise ValueError("NeymanPearson needs a null class and another; got one class.")
-        if self.null_class is None and classes.tolist() != [0, 1]:
-            raise ValueError(f"null_class is needed: say which of {classes.tolist()!r:.200} has its errors capped.")
-        return 0 if self.null_class is None else int(places_of([self.null_class], classes, "null_class")[0])
+        return null_index(self.null_class, classes)
 
-    def _solve(self, source: Source) -> Solution:
-        generative(source, "from_model needs. Use fit")
+    def _solve(self, source: ClassifierAdapter) -> Solution:
+        require_densities(source, "from_model needs. Use fit")
         test, problem = _Test(source, self._null(source.classes), self.loss), Problem(source)
         alarms = np.arange(source.classes.size) != test.null
 
@@ -138,14 +147,14 @@ class NeymanPearson(Rule):
             chance = (self.alpha - below) / (above - below)
         return test.solution(found.high, found.low, chance)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Solution]:
-        fixed, rng = is_fixed(self.estimator), generator(self.random_state)
-        found, codes = encode_labels(
-            y, X.shape[0] if hasattr(X, "shape") else len(X) if hasattr(X, "__len__") else None
-        )
-        weights = check_weights(sample_weight, codes.size)
-        classes = Source(self.estimator).classes if fixed else found
-        truth, counts = class_numbers(found[codes], None, weights, classes)
+    def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
+        check_independent(self.estimator, "the guarantee of NeymanPearson")
+        refuse_lazy(training.X, "X")
+        fixed, rng = training.is_fixed, generator(self.random_state)
+        found, codes = encode_labels(training.y, RowLayout(training.X).n_rows)
+        training = training._replace(y=found[codes], sample_weight=check_weights(training.sample_weight, codes.size))
+        classes = ClassifierAdapter(self.estimator).classes if fixed else found
+        truth, counts = class_indices(training.X, training.y, training.sample_weight, classes)
         nulls = np.flatnonzero((truth == self._null(classes)) & (counts > 0))
         if (counts[nulls] % 1).any():
             raise ValueError("sample_weight must be whole numbers on null rows: the guarantee counts independent rows.")
@@ -156,9 +165,9 @@ class NeymanPearson(Rule):
         )
         rank = self._rank(int(counts[held].sum()), int(counts[nulls].sum()), 1.0 if fixed else self.holdout)
         train = np.setdiff1d(np.arange(codes.size), held)
-        source = Source(fitted(self.estimator, take_rows(X, train), found[codes[train]], take_rows(weights, train)))
+        source = training.rows(train).fitted(self)
         test = _Test(source, self._null(source.classes), self.loss)
-        scores = test.statistic(log_scores(source, source.read(take_rows(X, held)), source.classes))
+        scores = test.statistic(log_scores(source, source.read(rows_of(training.X, held)), source.classes))
 
         order = np.argsort(scores)
         scores, reached = scores[order], np.cumsum(counts[held][order])
@@ -192,14 +201,14 @@ class NeymanPearson(Rule):
 class _Test:
     """The rules that differ only in their threshold, which is the null class's log weight."""
 
-    def __init__(self, source: Source, null: int, loss: Any) -> None:
+    def __init__(self, source: ClassifierAdapter, null: int, loss: Any) -> None:
         self.classes, self.null = source.classes, null
         self.others = np.arange(self.classes.size) != null
         matrix = fixed_loss(loss, self.classes, self.classes, unsorted=source.unsorted).matrix
         self.judged = 1 - np.eye(self.classes.size) if matrix is None else matrix
         self.matrix = None if matrix is None else np.where(self.others[:, None], matrix, self.others)
         self.log_weights = np.zeros(self.classes.size)
-        if source.model is not None and (priors := source.model.priors_ * self.others).any():
+        if source.model is not None and (priors := source.model.priors * self.others).any():
             self.log_weights = source.scorers.log_weights - math.log(priors.sum())
 
     def policy(self, threshold: float) -> Policy:

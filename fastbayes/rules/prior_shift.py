@@ -6,12 +6,13 @@ import numpy as np
 
 from fastbayes._core.blocks import Purpose, sum_over_blocks
 from fastbayes._core.em import Limits, accelerated, iterate
-from fastbayes._core.priors import check_priors, log_of
+from fastbayes._core.priors import check_priors
 from fastbayes._core.results import to_log_posteriors
+from fastbayes._input.labelled import with_labels
 from fastbayes._kernels.decisions import log_softmax, softmax
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.sources import Source
+from fastbayes.models.adapter import ClassifierAdapter, adapter_of
 
 
 def estimate_priors(
@@ -43,7 +44,8 @@ def estimate_priors(
     array([0.9, 0.1])
     """
     limits = Limits.checked(max_iter, tol, verbose)
-    source = Source(model, "model")
+    source = adapter_of(model)
+    source.check_independent("estimate_priors")
     table, classes = source.read(X), source.classes.size
     if table.n_rows == 0:
         raise ValueError("X has no rows, so there are no shares to estimate.")
@@ -66,18 +68,16 @@ def estimate_priors(
 
     start = np.full(classes, classes**-0.5)
     roots = iterate(accelerated(step), start, limits, "estimate_priors").state
-    return roots**2 / (roots @ roots)
+    shares = roots**2 / (roots @ roots)
+    return with_labels(shares, source.classes) if source.unsorted else shares
 
 
-def _levelling(source: Source, training_priors: Any) -> Array:
+def _levelling(source: ClassifierAdapter, training_priors: Any) -> Array:
     """The class weights that turn the source's scores into likelihoods."""
-    if source.model is not None:
-        return np.zeros(source.classes.size)
-    training_priors = source.own_priors() if training_priors is None else training_priors
+    training_priors = source.priors if training_priors is None else training_priors
     if training_priors is None:
         raise ValueError(
-            f"{type(source.estimator).__name__} does not say which priors it was trained under. "
+            f"{source.name} does not say which priors it was trained under. "
             "Pass training_priors, the class shares of its training data."
         )
-    priors = check_priors(training_priors, source.classes, "training_priors")
-    return -log_of(np.where(priors > 0, priors, 1.0))
+    return source.likelihood_weights(check_priors(training_priors, source.classes, "training_priors"))

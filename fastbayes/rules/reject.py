@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from fastbayes._core.checks import check_number
 from fastbayes._core.policy import Policy, row_doubts, row_heights
 from fastbayes._core.rowwise import rowwise
+from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import Table
-from fastbayes.models.sources import Source, fitted
+from fastbayes.models.adapter import ClassifierAdapter
+from fastbayes.models.wrapping import Training, held_out_folds
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import cut_above, drawn_rows, generative, unseen_rows
+from fastbayes.rules.calibration import cut_above, drawn_rows, require_densities
 
 # A rate is solved from enough draws to put this many beyond the threshold: a relative standard error of 3%.
 _DRAWS_BEYOND, _FEWEST_DRAWS, _MOST_DRAWS = 1000, 1 << 18, 1 << 24
@@ -84,16 +85,24 @@ class RejectOption(Rule):
         self.random_state = random_state
 
     @rowwise
-    def rejected(self, X: Any) -> Array:
+    def rejected(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
         """Whether each row is rejected: shape (rows,)."""
-        return self._decide(X, numbered=True) == self.classes_.size
+        return self._decide(X, noise_var, lengths, numbered=True) == self.classes_.size
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        noise_var: Any = None,
+        lengths: Any = None,
+    ) -> float:
         """Minus the mean loss, where an error costs 1 and a rejection `cost`, or 1 - `threshold`.
 
         A rule set by rates alone has no such price, and scores minus the error among the rows that it answers.
         """
-        truth, actions, weights = self._outcomes(X, y, sample_weight)
+        truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
         if self._price is not None:
             return -float(np.average(self._loss_table()[truth, actions], weights=weights))
         answered = weights * (actions < self.classes_.size)
@@ -119,7 +128,7 @@ class RejectOption(Rule):
         if self.outlier_rate is not None:
             check_number(self.outlier_rate, "outlier_rate", 0, 1, ends="[)")
 
-    def _solve(self, source: Source) -> Solution:
+    def _solve(self, source: ClassifierAdapter) -> Solution:
         count = math.ceil(_DRAWS_BEYOND / min(self._rates.values(), default=1))
         if count > 10 * _MOST_DRAWS:
             raise ValueError(f"{self._rarest} is too small to solve by drawing rows: the limit is 6e-6.")
@@ -127,9 +136,9 @@ class RejectOption(Rule):
         tables = drawn_rows(source, count, self.random_state, need)
         return self._calibrated(source, ((source, table, np.ones(table.n_rows)) for table in tables))
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, Solution]:
-        source = Source(fitted(self.estimator, X, y, sample_weight))
-        folds = unseen_rows(self.estimator, source, X, y, sample_weight, self.cv, self.random_state)
+    def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
+        source = training.fitted(self)
+        folds = held_out_folds(training, source, self.cv, self.random_state)
         return source, self._calibrated(source, ((fold, table, weights) for fold, table, _, weights in folds))
 
     @property
@@ -142,10 +151,12 @@ class RejectOption(Rule):
         name = min(self._rates, key=self._rates.__getitem__)
         return f"{name}={self._rates[name]}"
 
-    def _calibrated(self, source: Source, batches: Iterable[tuple[Source, Table, Array]]) -> Solution:
+    def _calibrated(
+        self, source: ClassifierAdapter, batches: Iterable[tuple[ClassifierAdapter, Table, Array]]
+    ) -> Solution:
         actions, rates, cuts = _with_reject_label(source.classes, self.reject_label), self._rates, {}
         if "outlier_rate" in rates:
-            generative(source, "outlier_rate needs")
+            require_densities(source, "outlier_rate needs")
         if rates:
             measures = {"rate": row_doubts, "outlier_rate": lambda table, scorers: -row_heights(table, scorers)}
             parts = [

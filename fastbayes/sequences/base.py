@@ -1,57 +1,71 @@
 """What every sequence model does, given a chain and a way to score rows."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
 from fastbayes._core.blocks import Purpose, Scorers
+from fastbayes._core.fitted import Fitted, held
 from fastbayes._core.losses import check_loss, loss_decider
 from fastbayes._core.posteriors import GivenPosteriors
-from fastbayes._core.state import FORMAT_VERSION, Estimator, check_format
+from fastbayes._core.rowwise import aligned_arguments, rowwise
+from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._input.containers import RowLayout, index_of
+from fastbayes._input.labels import sequence_starts
+from fastbayes._input.table import ArrayTable, Table
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.table import ArrayTable
-from fastbayes.models.sources import Source
-from fastbayes.sequences.chain import Chain, sequence_starts
+from fastbayes.models.adapter import ClassifierAdapter
+from fastbayes.models.wrapping import Adapted
+from fastbayes.sequences.chain import Chain
 
 _POSTERIOR, _NO_STARTS = (FLOAT64, Purpose.POSTERIOR), np.empty(0, INT64)
 
 
-class SequenceModel(Estimator):
+class SequenceModel(Adapted):
     """In all methods the rows of X are steps in order. `lengths` cuts them into separate sequences."""
 
-    classes_: Array
     _chain: Chain
-    _source: Source
+    _adapter: ClassifierAdapter
     _likelihoods: Scorers
 
-    def filter(self, X: Any, lengths: Any = None) -> Array:
+    @rowwise
+    def filter(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
         """P(state | the rows up to and including this one): shape (steps, states)."""
-        table, starts = self._steps(X, lengths)
+        table, scorers, starts = self._steps(X, lengths, noise_var)
         out = np.empty((table.n_rows, self._chain.states), table.dtype)
-        self._chain.filter(table, self._likelihoods[_POSTERIOR], starts, out)
+        self._chain.filter(table, scorers[_POSTERIOR], starts, out)
         return out
 
-    def smooth(self, X: Any, lengths: Any = None) -> Array:
+    @rowwise
+    def smooth(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
         """P(state | the whole sequence): shape (steps, states)."""
-        table, starts = self._steps(X, lengths)
+        table, scorers, starts = self._steps(X, lengths, noise_var)
         out = np.empty((table.n_rows, self._chain.states))
-        self._chain.smooth(table, self._likelihoods[_POSTERIOR], starts, out)
+        self._chain.smooth(table, scorers[_POSTERIOR], starts, out)
         return out.astype(table.dtype, copy=False)
 
-    def viterbi(self, X: Any, lengths: Any = None) -> Array:
+    @rowwise
+    def viterbi(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
         """The likeliest whole path, as labels from `classes_`: shape (steps,). Best if only the whole counts."""
-        table, starts = self._steps(X, lengths)
-        path = self._chain.best_path(table, self._likelihoods[_POSTERIOR], starts)
-        numbered = self.classes_.dtype == INT64 and np.array_equal(self.classes_, np.arange(self.classes_.size))
-        return path if numbered else self.classes_[path]
+        table, scorers, starts = self._steps(X, lengths, noise_var)
+        path, classes = self._chain.best_path(table, scorers[_POSTERIOR], starts), self._adapter.classes
+        return path if classes.dtype == INT64 and np.array_equal(classes, np.arange(classes.size)) else classes[path]
 
-    def predict_proba(self, X: Any, lengths: Any = None) -> Array:
+    @rowwise
+    def predict_proba(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
         """The same as `smooth`."""
-        return self.smooth(X, lengths)
+        return self.smooth(X, lengths, noise_var=noise_var)
 
+    @rowwise
     def predict(
-        self, X: Any, lengths: Any = None, *, loss: Any = None, actions: Any = None, causal: bool = False
+        self,
+        X: Any,
+        lengths: Any = None,
+        *,
+        loss: Any = None,
+        actions: Any = None,
+        causal: bool = False,
+        noise_var: Any = None,
     ) -> Array:
         """The action of least expected loss at each step, by default its likeliest state: shape (steps,).
 
@@ -62,41 +76,36 @@ class SequenceModel(Estimator):
         causal : bool
             Decide from the past alone, and not from the whole sequence.
         """
-        return self._decide((self.filter if causal else self.smooth)(X, lengths), loss, actions)
+        return self._decide((self.filter if causal else self.smooth)(X, lengths, noise_var=noise_var), loss, actions)
 
     def stream(self) -> "Stream":
         """A filter that takes one sequence in pieces."""
         self._check_fitted()
         return Stream(self)
 
-    @property
+    @Fitted
     def initial_(self) -> Array:
-        self._check_fitted()
         return self._chain.initial
 
-    @property
+    @Fitted
     def transitions_(self) -> Array:
-        self._check_fitted()
         return self._chain.transitions
 
     @property
-    def n_features_in_(self) -> int:
-        self._check_fitted()
-        return self._source.estimator.n_features_in_
+    def _rows_depend(self) -> bool:
+        return True
 
-    @property
-    def feature_names_in_(self) -> Array:
-        self._check_fitted()
-        return self._source.estimator.feature_names_in_
-
-    def _steps(self, X: Any, lengths: Any) -> tuple[Any, Array]:
-        self._check_fitted()
-        table = self._source.read(X)
-        return table, sequence_starts(lengths, table.n_rows)
+    def _steps(self, X: Any, lengths: Any, noise_var: Any) -> tuple[Table, Scorers, Array]:
+        """X as a table, the scorers of its rows' likelihoods, and where its sequences start."""
+        if not self._learned:
+            self._check_fitted()
+        table, densities = self._adapter.read_noisy(X, noise_var)
+        scorers = self._likelihoods if noise_var is None else Scorers(densities, self._likelihoods.log_weights)
+        return table, scorers, sequence_starts(lengths, table.n_rows)
 
     def _decide(self, posteriors: Array, loss: Any, actions: Any) -> Array:
         checked, table = (
-            check_loss(loss, self.classes_, actions, unsorted=self._source.unsorted),
+            check_loss(loss, self.classes_, actions, unsorted=self._adapter.unsorted),
             ArrayTable(posteriors),
         )
         scorers = Scorers(GivenPosteriors(self.classes_.size), np.zeros(self.classes_.size))
@@ -121,22 +130,36 @@ class Stream:
     """
 
     def __init__(self, model: SequenceModel) -> None:
-        self.model, self.n_steps, self._belief = copy.copy(model), 0, model._chain.new_belief()
+        self._model, self._n_steps, self._belief = held(model, self), 0, model._chain.new_belief()
 
-    def update(self, rows: Any) -> Array:
+    @property
+    def model(self) -> SequenceModel:
+        return self._model
+
+    @property
+    def n_steps(self) -> int:
+        return self._n_steps
+
+    def update(self, rows: Any, *, noise_var: Any = None) -> Array:
         """These rows' filtered posteriors: shape (rows, states). An error changes nothing."""
-        model, belief = self.model, self._belief.copy()
-        table = model._source.read(rows)
+        model, belief = self._model, self._belief.copy()
+        if noise_var is not None:
+            noise_var = aligned_arguments(model, RowLayout(rows), {"noise_var": noise_var})["noise_var"]
+        table, densities = model._adapter.read_noisy(rows, noise_var)
+        scorers = model._likelihoods if noise_var is None else Scorers(densities, model._likelihoods.log_weights)
         out = np.empty((table.n_rows, model._chain.states), table.dtype)
-        model._chain.filter(table, model._likelihoods[_POSTERIOR], _NO_STARTS, out, belief)
-        self._belief, self.n_steps = belief, self.n_steps + table.n_rows
+        model._chain.filter(table, scorers[_POSTERIOR], _NO_STARTS, out, belief)
+        self._belief, self._n_steps = belief, self._n_steps + table.n_rows
         return out
 
-    def decide(self, rows: Any, loss: Any = None, *, actions: Any = None) -> Array:
+    def decide(self, rows: Any, loss: Any = None, *, actions: Any = None, noise_var: Any = None) -> Array:
         """As `update`, giving each row's action of least expected loss. The loss is `loss[true state, action]`."""
-        trial = copy.copy(self)
-        result = self.model._decide(trial.update(rows), loss, actions)
-        self._belief, self.n_steps = trial._belief, trial.n_steps
+        trial = object.__new__(Stream)
+        vars(trial).update(vars(self))
+        if loss is not None and index_of(rows) is not None:
+            loss = aligned_arguments(None, RowLayout(rows), {"loss": loss})["loss"]
+        result = self._model._decide(trial.update(rows, noise_var=noise_var), loss, actions)
+        vars(self).update(vars(trial))
         return result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -146,6 +169,6 @@ class Stream:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state["format"])
-        self.model, self.n_steps = state["model"], int(state["n_steps"])
-        self._belief = self.model._chain.new_belief()
+        Stream.__init__(self, state["model"])
+        self._n_steps = int(state["n_steps"])
         self._belief[0, : self.model._chain.states] = state["predicted"]

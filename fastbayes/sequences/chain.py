@@ -11,16 +11,17 @@ from fastbayes._core.checks import check_count
 from fastbayes._core.priors import log_of
 from fastbayes._core.results import to_log_posteriors
 from fastbayes._core.state import stored_array
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError
 from fastbayes._kernels import chains
 from fastbayes._kernels.chains import GROUP, NEGLIGIBLE, SMALL, WORK_LINES
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array, read_only
-from fastbayes._runtime.table import CellError, Table, as_real
 from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, run_tasks
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
 
 MOST_STATES = 4096
 _BLOCK_BYTES = 512 << 10
-_FIRST, _NO_MOVES = np.zeros(1, INT64), np.empty((0, 0, 0))
+_NO_MOVES = np.empty((0, 0, 0))
 
 # Takes a block, its span, the starts of sequences in it, the belief and a workspace; returns the steps that it did.
 Recursion = Callable[[Array, int, int, Array, Array, Workspace], int]
@@ -30,18 +31,6 @@ def check_states(count: Any) -> int:
     if check_count(count, "n_states") > MOST_STATES:
         raise ValueError(f"A chain may have up to {MOST_STATES} states; got {count}.")
     return int(count)
-
-
-def sequence_starts(lengths: Any, n_rows: int) -> Array:
-    """The first row of each sequence that has any."""
-    if lengths is None:
-        return _FIRST[:n_rows]
-    sizes = as_real(lengths, "lengths")
-    if sizes.ndim != 1 or (sizes < 0).any() or (sizes != np.rint(sizes)).any():
-        raise ValueError(f"lengths must be a list of whole numbers, one for each sequence; got {lengths!r:.80}.")
-    if sizes.sum() != n_rows:
-        raise ValueError(f"lengths add up to {sizes.sum():.0f}, but X has {n_rows} rows.")
-    return (np.cumsum(sizes) - sizes)[sizes > 0].astype(INT64)
 
 
 class Chain:

@@ -4,20 +4,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin
+from sklearn.base import ClassifierMixin
 
 from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import check_number
-from fastbayes._core.labels import class_numbers
-from fastbayes._core.priors import log_of
 from fastbayes._core.state import stored_array
+from fastbayes._input.containers import refuse_lazy
+from fastbayes._input.labels import class_indices, sequence_starts
 from fastbayes._runtime.arrays import Array
-from fastbayes.models.sources import Source, fitted
+from fastbayes.models.adapter import ClassifierAdapter, check_independent
+from fastbayes.models.wrapping import HeldOut, Training, Wrapper
 from fastbayes.sequences.base import SequenceModel
-from fastbayes.sequences.chain import Chain, check_states, sequence_starts
+from fastbayes.sequences.chain import Chain, check_states
 
 
-class SequenceClassifier(ClassifierMixin, MetaEstimatorMixin, SequenceModel):
+class SequenceClassifier(ClassifierMixin, Wrapper, SequenceModel):
     """Compound decisions: the classes follow a Markov chain, and P(class | x) / prior stands for a row's likelihood.
 
     Parameters
@@ -43,48 +44,47 @@ class SequenceClassifier(ClassifierMixin, MetaEstimatorMixin, SequenceModel):
     (0.7, 0.9)
     """
 
-    estimator_: Any
-    _frequencies: Array
+    _priors: Array  # those in the estimator's posteriors
 
     def __init__(self, estimator: Any, *, alpha: float = 1.0) -> None:
         self.estimator = estimator
         self.alpha = alpha
 
-    def fit(self, X: Any, y: ArrayLike, lengths: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, lengths: Any = None, **parameters: Any) -> Self:
         """Fit a clone of the estimator, and count the transitions in y. `lengths` cuts the rows into sequences."""
-        alpha, source = check_number(self.alpha, "alpha", 0), Source(fitted(self.estimator, X, y, None))
-        states = check_states(source.classes.size)
-        codes, _ = class_numbers(y, X.shape[0] if hasattr(X, "shape") else len(np.asarray(X)), None, source.classes)
+        alpha, training = check_number(self.alpha, "alpha", 0), Training.of(self.estimator, X, y, None, parameters)
+        refuse_lazy(X, "X")
+        check_independent(self.estimator, "SequenceClassifier")
+        source = training.fitted(self)
+        states, (codes, _) = check_states(source.classes.size), class_indices(training.X, y, None, source.classes)
         before = np.roll(codes, 1)
         before[sequence_starts(lengths, codes.size)] = states  # a last line counts the first classes
         counts = np.bincount(before * states + codes, minlength=(states + 1) * states).reshape(-1, states)
         frequencies = np.maximum(counts.sum(axis=0), 1) / np.maximum(counts.sum(axis=0), 1).sum()
         table = counts + np.where(counts.any(axis=1, keepdims=True), alpha, 1.0) * frequencies
         table /= table.sum(axis=1, keepdims=True)
-        return self._become(Chain(table[-1], table[:-1]), source, frequencies)
+        priors = source.priors
+        if priors is None:  # a fold needs two rows of a class
+            spare = training.is_fixed or counts.sum(axis=0).min() > 1
+            priors = HeldOut.of(training, source, 5, 0).implied_priors() if spare else frequencies
+        return self._become(Chain(table[-1], table[:-1]), source, priors)
 
-    def score(self, X: Any, y: ArrayLike, lengths: Any = None) -> float:
-        """The share of rows whose class is predicted rightly."""
-        predicted = self.predict(X, lengths)
-        return float(np.mean(self.classes_[class_numbers(y, predicted.size, None, self.classes_)[0]] == predicted))
+    def score(self, X: Any, y: ArrayLike, lengths: Any = None, *, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted share of rows whose class is predicted rightly."""
+        truth, weights = class_indices(X, y, sample_weight, self.classes_)
+        return float(np.average(self.classes_[truth] == self.predict(X, lengths), weights=weights))
 
-    def _become(self, chain: Chain, source: Source, frequencies: Array) -> Self:
-        priors = source.own_priors()
-        priors = frequencies if priors is None else priors
-        weights = np.zeros(priors.size) if source.model is not None else -log_of(np.where(priors > 0, priors, 1.0))
-        return self._learn(
-            estimator_=source.estimator,
-            classes_=source.classes,
-            _chain=chain,
-            _source=source,
-            _likelihoods=Scorers(source.scorers.densities, weights),
-            _frequencies=frequencies,
-        )
+    def _become(self, chain: Chain, source: ClassifierAdapter, priors: Array) -> Self:
+        likelihoods = Scorers(source.scorers.densities, source.likelihood_weights(priors))
+        return self._set_fitted(_chain=chain, _adapter=source, _likelihoods=likelihoods, _priors=priors)
 
     def _export(self) -> dict[str, Any]:
-        return {**self._chain.exported(), "estimator": self.estimator_, "frequencies": self._frequencies}
+        return {**self._chain.exported(), "estimator": self._exported_estimator(), "priors": self._priors}
 
     def _restore(self, stored: dict[str, Any]) -> None:
-        source = Source(stored["estimator"])
-        frequencies = stored_array(stored["frequencies"], source.classes.shape)
-        self._become(Chain.restored(stored, frequencies.size), source, frequencies)
+        source = ClassifierAdapter(stored["estimator"], holder=self)
+        if "priors" not in stored:  # format 1 took these attributes, or else the training frequencies
+            stated = (getattr(source.estimator, name, None) for name in ("priors_", "class_prior_"))
+            stored = stored | {"priors": next((each for each in stated if each is not None), stored["frequencies"])}
+        priors = stored_array(stored["priors"], source.classes.shape)
+        self._become(Chain.restored(stored, priors.size), source, priors)

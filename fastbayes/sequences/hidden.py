@@ -9,20 +9,23 @@ from sklearn.frozen import FrozenEstimator
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.checks import check_count, check_number, generator
 from fastbayes._core.em import Limits, best_of, reported
-from fastbayes._core.labels import label_array, places_of
-from fastbayes._core.priors import by_label, check_priors, check_table, refuse_unlabelled
+from fastbayes._core.fitted import Fitted
+from fastbayes._core.priors import check_priors, check_table
+from fastbayes._input.containers import RowLayout, refuse_lazy, shape_of, unwrapped_rows
+from fastbayes._input.labelled import by_label, in_order, indices_of, refuse_unlabelled
+from fastbayes._input.labels import sequence_starts
+from fastbayes._input.values import as_array
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.frames import nested_dict
-from fastbayes.models.base import GenerativeClassifier
-from fastbayes.models.density import DensityClassifier
+from fastbayes.models.adapter import ClassifierAdapter, unfrozen
+from fastbayes.models.base import as_known, state_of
 from fastbayes.models.discrete.naive import NaiveBayes
 from fastbayes.models.discrete.tallies import Family
+from fastbayes.models.emissions import Emissions, emission_trainer
 from fastbayes.models.gaussian.classifier import GaussianClassifier
+from fastbayes.models.generative import GenerativeClassifier
 from fastbayes.models.mixtures.classifier import MixtureClassifier
-from fastbayes.models.sources import Source, unfrozen
 from fastbayes.sequences.base import SequenceModel
-from fastbayes.sequences.chain import Chain, check_states, sequence_starts
-from fastbayes.sequences.learners import Columns, Emissions, Fixed, Learner, Normals
+from fastbayes.sequences.chain import Chain, check_states
 
 _ALARMS = 1000  # how many false alarms a simulation should see
 
@@ -75,8 +78,9 @@ class HiddenMarkovModel(SequenceModel):
     ['calm', 'calm', 'calm', 'storm', 'storm', 'storm']
     """
 
-    emissions_: GenerativeClassifier
-    _progress: dict[str, Any]
+    history_ = Fitted[list[float]]()
+    n_iter_: int
+    converged_: bool
 
     def __init__(
         self,
@@ -119,28 +123,28 @@ class HiddenMarkovModel(SequenceModel):
         **parameters
             Others of the constructor, such as `max_iter`.
         """
-        if not isinstance(model := copy.copy(unfrozen(emissions)), GenerativeClassifier):
+        if not isinstance(model := unfrozen(emissions), GenerativeClassifier):
             raise ValueError(f"emissions must be a fitted model with class densities; got {emissions!r:.100}.")
-        model._check_fitted()
-        model._outline = model._outline._replace(known=True)  # so that it outlives cloning
+        model = as_known(model)  # so that it outlives cloning
         emission = FrozenEstimator(model) if isinstance(emissions, FrozenEstimator) else model
         result = cls(model.classes_.size, emission, initial=initial, transitions=transitions, **parameters)
-        chain = result._first_chain(model.classes_, model._outline.unsorted)
+        chain = result._first_chain(model.classes_, state_of(model).metadata.unsorted)
         return result._become(chain, model, {"n_iter_": 0, "converged_": False, "history_": []})
 
-    def fit(self, X: Any, lengths: Any = None) -> Self:
-        """Fit to X of shape (steps, d) or (steps,). `lengths` cuts it into separate sequences."""
+    def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
+        """Fit to X of shape (steps, d) or (steps,); y is ignored. `lengths` cuts X into separate sequences."""
+        _refuse_lengths_as_y(X, y)
         states, limits, rng = check_states(self.n_states), Limits.of(self), generator(self.random_state)
         n_init, emission = check_count(self.n_init, "n_init"), self._emission()
-        given = unfrozen(emission)
-        classes = given.classes_ if given._learned else np.arange(states)
+        given = state_of(unfrozen(emission)) if unfrozen(emission).__sklearn_is_fitted__() else None
+        classes = np.arange(states) if given is None else given.classes
         if classes.size != states:
             raise ValueError(f"emission has {classes.size} classes, but n_states is {states}.")
-        chain = self._first_chain(classes, bool(given._learned) and given._outline.unsorted)
-        if len(X.shape if hasattr(X, "shape") else np.shape(X)) == 1:  # a series of single values
-            X = label_array(X, "X")[:, None]
-        learner = _learner(emission, X, states)
-        firsts = [_State(chain, learner.start(rng)) for _ in range(1 if given._learned else n_init)]
+        chain = self._first_chain(classes, given is not None and given.metadata.unsorted)
+        if len(shape_of(X := unwrapped_rows(X))) == 1:  # a series of single values
+            X = as_array(X, "X")[:, None]
+        learner = emission_trainer(emission, X, states)
+        firsts = [_State(chain, learner.start(rng)) for _ in range(1 if given else n_init)]
         n_rows = firsts[0].emissions.table.n_rows
         starts, posteriors = sequence_starts(lengths, n_rows), np.empty((n_rows, states))
 
@@ -161,17 +165,28 @@ class HiddenMarkovModel(SequenceModel):
         progress = {"n_iter_": outcome.n_iter, "converged_": outcome.converged, "history_": history}
         return self._become(chain, learner.model(emissions, classes, occupancy), progress)
 
-    def score(self, X: Any, lengths: Any = None) -> float:
-        """ln p(X): the total log-likelihood of all sequences."""
-        table, starts = self._steps(X, lengths)
-        return self._chain.filter(table, self._likelihoods[FLOAT64, Purpose.DENSITY], starts, None)
+    def score(self, X: Any, y: Any = None, *, lengths: Any = None, noise_var: Any = None) -> float:
+        """ln p(X): the total log-likelihood of all sequences. y is ignored."""
+        _refuse_lengths_as_y(X, y)
+        model = copy.copy(self)
+        table, scorers, starts = model._steps(X, lengths, noise_var)
+        return model._chain.filter(table, scorers[FLOAT64, Purpose.DENSITY], starts, None)
+
+    @Fitted
+    def emissions_(self) -> GenerativeClassifier:
+        return self._adapter.estimator
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
         """Draw one sequence of n steps: X of shape (n, d), and its states."""
         self._check_fitted()
         rng = generator(random_state)
         path = self._chain.walk(check_count(n, "n", 0), rng)
-        return self.emissions_._published(self.emissions_._draw_rows(path, rng)), self.classes_[path]
+        return state_of(self.emissions_).sample_rows(path, rng), self.classes_[path]
 
     def alarm_loss(
         self, alpha: float, null_class: Any, *, horizon: int = 10_000, random_state: Any = 0
@@ -183,7 +198,7 @@ class HiddenMarkovModel(SequenceModel):
         """
         self._check_fitted()
         alpha, rng = check_number(alpha, "alpha", 1e-5, 1, ends="[)"), generator(random_state)
-        (null,), horizon = places_of([null_class], self.classes_, "null_class"), check_count(horizon, "horizon", 100)
+        (null,), horizon = indices_of([null_class], self.classes_, "null_class"), check_count(horizon, "horizon", 100)
         highest, seen, steps = list[Array](), 0, 0
         while seen < _ALARMS / alpha or len(highest) < 16:
             X, states = self.sample(horizon, rng)
@@ -207,7 +222,7 @@ class HiddenMarkovModel(SequenceModel):
             return GaussianClassifier(self.covariance)
         if isinstance(emission, str) and emission == "mixture":
             return MixtureClassifier(self.n_components, self.covariance)
-        if by_label(emission) or isinstance(emission, list) or emission in ("auto", *Family.__members__):
+        if by_label(emission) is not None or isinstance(emission, list) or emission in ("auto", *Family.__members__):
             return NaiveBayes(emission, 0.0)
         names = ", ".join(map(repr, ("mixture", "auto", *Family.__members__)))
         raise ValueError(
@@ -215,7 +230,7 @@ class HiddenMarkovModel(SequenceModel):
         )
 
     def _first_chain(self, classes: Array, unsorted: bool) -> Chain:
-        states, transitions = check_states(classes.size), nested_dict(self.transitions) or self.transitions
+        states, transitions = check_states(classes.size), self.transitions
         if unsorted:
             refuse_unlabelled(self.initial, "initial")
             refuse_unlabelled(transitions, "transitions")
@@ -224,37 +239,24 @@ class HiddenMarkovModel(SequenceModel):
         )
         if transitions is None:
             transitions = (np.eye(states) + 1 / states) / 2
-        elif by_label(transitions):
-            given, transitions = transitions, np.zeros((states, states))
-            for row, moves in zip(places_of(given, classes, "transitions"), given.values(), strict=True):
-                transitions[row, places_of(moves, classes, "transitions")] = list(moves.values())
+        transitions = in_order(transitions, [classes, classes], "transitions", absent=0.0)
         return Chain(initial, check_table(transitions, (states, states), "transitions"))
 
     def _become(self, chain: Chain, emissions: GenerativeClassifier, progress: dict[str, Any]) -> Self:
-        return self._learn(
-            emissions_=emissions,
-            classes_=emissions.classes_,
-            _chain=chain,
-            _source=Source(copy.copy(emissions)),
-            _likelihoods=emissions._unweighted,
-            _progress=progress,
-            **progress,
-        )
+        adapter = ClassifierAdapter(emissions, "emissions", self)
+        if adapter.model is None:
+            raise ValueError("emissions overrides predict_proba, and a chain needs densities. Override log_densities.")
+        return self._set_fitted(_chain=chain, _adapter=adapter, _likelihoods=adapter.model.unweighted, **progress)
 
     def _export(self) -> dict[str, Any]:
-        return {**self._chain.exported(), "emissions": self._source.estimator, "progress": self._progress}
+        progress = {name: getattr(self, name) for name in ("n_iter_", "converged_", "history_")}
+        return {**self._chain.exported(), "emissions": self.emissions_, "progress": progress}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self._become(Chain.restored(fitted, fitted["emissions"].classes_.size), fitted["emissions"], fitted["progress"])
 
 
-def _learner(emission: Any, X: Any, states: int) -> Learner:
-    if isinstance(emission, FrozenEstimator | DensityClassifier):
-        return Fixed(unfrozen(emission), X)
-    if isinstance(emission, GaussianClassifier | MixtureClassifier):
-        return Normals(emission, X, states)
-    if isinstance(emission, NaiveBayes):
-        return Columns(emission, X, states)
-    raise ValueError(
-        f"Baum-Welch cannot fit a {type(emission).__name__}. Fit it to labelled rows, and keep it in a FrozenEstimator."
-    )
+def _refuse_lengths_as_y(X: Any, y: Any) -> None:
+    refuse_lazy(X, "X")
+    if y is not None and shape_of(y)[:1] != (RowLayout(X).n_rows,):
+        raise ValueError("The second argument is y, which has an entry for each row. Pass lengths by name: lengths=...")

@@ -58,7 +58,7 @@ def test_a_hidden_cause_is_recovered():
 
 def test_a_failed_fit_changes_nothing():
     network = fb.BayesianNetwork({}, {"a": [0.5, 0.5]})
-    with pytest.raises(ValueError, match="states of 'a'"):
+    with pytest.raises(ValueError, match="states of column 'a'"):
         network.fit({"a": [0, 7]})
     assert network.query("a") == {0: 0.5, 1: 0.5}
 

@@ -275,7 +275,7 @@ def test_other_refusals():
     with pytest.raises(ValueError, match="column 'id' has the most categories"):
         fb.AODE("categorical").fit(frame, frame["id"] % 2)
     with pytest.raises(ValueError, match="column 'id' is binned"):
-        fb.TAN().partial_fit(frame, frame["id"] % 2)
+        fb.TAN().fit(frame, frame["id"] % 2).merge(fb.TAN().fit(frame[:99], frame["id"][:99] % 2))
     with pytest.raises(ValueError, match="same type"):
         fb.NaiveBayes().fit([["1"], ["2"]], [0, 1]).predict([[1]])
     damaged = sparse.csr_array(np.eye(2))

@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -33,7 +34,7 @@ def came_from_disk(dtype=FLOAT64):
     """Make the kernel afresh, as a new process would, and check that it works."""
     compiled = compiler.Kernel(first_cell, (dtype,))[dtype]
     assert compiled(np.array([2.5], dtype)) == 2.5
-    return bool(compiled.stats.cache_hits)
+    return bool(compiled.dispatcher.stats.cache_hits)
 
 
 def test_each_precision_has_its_own_entry(cache):
@@ -91,7 +92,7 @@ def test_layouts_and_read_only_flags_share_one_compilation():
     model = fb.GaussianClassifier().fit(X, y)
     for rows in (X, np.asfortranarray(X), X[::2], np.broadcast_to(X[0], X.shape)):
         model.predict(rows)
-    assert len(quadratic_scores[FLOAT64].signatures) == 1
+    assert len(quadratic_scores[FLOAT64].dispatcher.signatures) == 1
 
 
 def test_division_by_zero_follows_numpy(cache):
@@ -109,3 +110,20 @@ def test_kernels_can_neither_allocate_nor_call_blas(cache):
 def test_warmup_leaves_nothing_to_compile():
     fb.warmup()
     assert all(set(kernel) == set(kernel.precisions) for kernel in compiler._kernels)
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid"), reason="POSIX permissions")
+@pytest.mark.parametrize(("owner", "trusted"), [(0, True), (4321, False)])
+def test_another_users_cache_is_trusted_if_that_is_root(cache, monkeypatch, owner, trusted):
+    umask = os.umask(0o022)
+    came_from_disk()
+    os.umask(umask)
+    assert all(path.stat().st_mode & 0o004 for path in cache.rglob("*"))
+    stat = Path.stat
+    monkeypatch.setattr(Path, "stat", lambda path, **_: os.stat_result([*stat(path)[:4], owner, *stat(path)[5:]]))
+    monkeypatch.setattr(os, "geteuid", lambda: 1234)
+    assert came_from_disk() == trusted
+
+
+def test_an_array_in_another_layout_is_given_the_declared_one(cache):
+    assert compiler.Kernel(first_cell, (FLOAT64,))(np.arange(6.0)[::-2]) == 5

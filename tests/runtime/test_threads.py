@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import fastbayes as fb
 from fastbayes._core.blocks import Scorer, for_each_block
+from fastbayes._input.gate import as_table
 from fastbayes._runtime import threads
-from fastbayes._runtime.table import as_table
 from tests.data import problem, run_python
 
 

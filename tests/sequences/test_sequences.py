@@ -82,7 +82,7 @@ def test_lengths_cut_separate_sequences_on_any_threads(method):
         fb.set_num_threads(threads)
         expected = np.concatenate([getattr(model, method)(piece) for piece in pieces])
         assert_array_equal(getattr(model, method)(X, lengths), expected)
-    assert_allclose(model.score(X, lengths), sum(map(model.score, pieces)))
+    assert_allclose(model.score(X, lengths=lengths), sum(map(model.score, pieces)))
     with pytest.raises(ValueError, match="lengths add up to 3, but X has"):
         getattr(model, method)(X, [1, 2])
 
@@ -198,15 +198,17 @@ def mixed_sequence(steps=1500):
 )
 def test_baum_welch_climbs_and_ignores_units(parameters, columns):
     frame, states = mixed_sequence()
-    model = fb.HiddenMarkovModel(2, random_state=0, n_init=1, **parameters).fit(frame[columns], [500, 1000])
+    model = fb.HiddenMarkovModel(2, random_state=0, n_init=1, **parameters).fit(frame[columns], lengths=[500, 1000])
     assert np.diff(model.history_).min() > -1e-8
-    assert model.score(frame, [500, 1000]) >= model.history_[-1]
+    assert model.score(frame, lengths=[500, 1000]) >= model.history_[-1]
     assert model.sample(5)[0].shape == (5, len(columns))
     if len(columns) > 1:
         assert abs(np.corrcoef(model.viterbi(frame), states)[0, 1]) > 0.6
     if parameters.get("covariance") != "isotropic":
         other = frame.assign(x=frame["x"] * 1e-7 + 1e-3)
-        assert_allclose(clone(model).fit(other[columns], [500, 1000]).smooth(other), model.smooth(frame), atol=1e-6)
+        assert_allclose(
+            clone(model).fit(other[columns], lengths=[500, 1000]).smooth(other), model.smooth(frame), atol=1e-6
+        )
 
 
 def test_fixed_emissions_learn_only_the_chain():

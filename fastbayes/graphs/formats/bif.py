@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 
+from fastbayes._input.labelled import not_among
 from fastbayes._runtime.arrays import Array
 from fastbayes.graphs.formats.description import Builder, Description, at_line, numbers, spelled
 from fastbayes.graphs.formats.scanner import Scanner, Token, names_in, quoted
-from fastbayes.graphs.states import unknown
 
 _COMMENT, _WORD = r"//[^\n]*|/\*.*?(?:\*/|\Z)", r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
@@ -16,7 +16,7 @@ _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
 
 def read(content: bytes) -> Description:
     scanner, builder, tables = Scanner(content, _COMMENT, _WORD), Builder(), []
-    with scanner.located():
+    with at_line(lambda: scanner.line):
         while scanner.more():
             line, keyword = scanner.line, scanner.name()
             if keyword == "network":
@@ -111,7 +111,7 @@ def _place(states: list[str], scope: list[str], indexes: list[dict[str, int]]) -
         raise ValueError(f"expected the states of {len(indexes)} parents, and found {states!r:.100}")
     for state, name, index in zip(states, scope, indexes, strict=False):
         if state not in index:
-            raise ValueError(unknown(state, index, f"states of {name!r}"))
+            raise ValueError(not_among(state, index, f"states of {name!r}"))
     return tuple(index[state] for state, index in zip(states, indexes, strict=True))
 
 

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbayes._core.priors import check_table
+from fastbayes._input.labelled import not_among
 from fastbayes._runtime.arrays import Array
-from fastbayes.graphs.states import MOST_STATES, unknown
+from fastbayes.graphs.states import MOST_STATES
 
 MOST_ENTRIES = 1 << 26
 _ROUNDING = 2e-3  # lets three places pass, as in 0.333
@@ -63,13 +64,14 @@ class Malformed(ValueError):
 
 
 @contextmanager
-def at_line(line: int) -> Iterator[None]:
+def at_line(line: int | Callable[[], int]) -> Iterator[None]:
+    """A function gives the line once the error has happened."""
     try:
         yield
     except Malformed:
         raise
     except ValueError as error:
-        raise Malformed(f"line {line}: {error}") from None
+        raise Malformed(f"line {line() if callable(line) else line}: {error}") from None
 
 
 class Builder:
@@ -92,7 +94,7 @@ class Builder:
     def shape(self, scope: Sequence[Hashable]) -> list[int]:
         """Call it once for each table, before allocating."""
         if absent := [name for name in scope if name not in self.states]:
-            raise ValueError(unknown(absent[0], self.states, "variables"))
+            raise ValueError(not_among(absent[0], self.states, "variables"))
         if not 0 < len(scope) <= 60 or len(set(scope)) < len(scope):
             raise ValueError(f"a table must be over 1 to 60 distinct variables; got {scope!r:.100}")
         shape = [len(self.states[name]) for name in scope]

@@ -10,7 +10,7 @@ _FULL_NAME = "fastbayes_name"  # an attribute for a name that cannot be an ident
 
 def read(content: bytes) -> Description:
     scanner, builder, tables, names = Scanner(content, _COMMENT, _WORD), Builder(), [], dict[str, str]()
-    with scanner.located():
+    with at_line(lambda: scanner.line):
         while scanner.more():
             line, keyword = scanner.line, scanner.name()
             keyword = scanner.name() if keyword == "discrete" else keyword

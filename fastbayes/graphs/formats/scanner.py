@@ -1,11 +1,7 @@
 """Tokens of the two formats that look like C."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
-
-from fastbayes.graphs.formats.description import Malformed
 
 _QUOTED = r'"((?:[^"\\]|\\.)*+)"'
 _ESCAPES = {"\\": "\\", '"': '"', "n": "\n", "r": "\r"}
@@ -31,15 +27,6 @@ class Scanner:
         position, line = self._counted
         self._counted = self.position, line + self.text.count("\n", position, self.position)
         return self._counted[1]
-
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        try:
-            yield
-        except Malformed:
-            raise
-        except ValueError as error:
-            raise Malformed(f"line {self.line}: {error}") from None
 
     def more(self) -> bool:
         self.skip(self._space)

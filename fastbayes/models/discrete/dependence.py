@@ -1,8 +1,7 @@
 """Classifiers in which each column depends on the class and on one other column."""
 
-import copy
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import xlogy
@@ -10,30 +9,60 @@ from scipy.special import xlogy
 from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible, whole_block
 from fastbayes._core.checks import check_count, check_number
 from fastbayes._core.counts import Counts, conditional_information, spanning_parents
-from fastbayes._core.labels import places_of
-from fastbayes._runtime.arrays import Array, DType, read_only
+from fastbayes._core.fitted import Fitted
+from fastbayes._input.labelled import indices_of
+from fastbayes._runtime.arrays import Array, DType
 from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.base import GenerativeClassifier, Outline
-from fastbayes.models.discrete.base import Tabular, grid
+from fastbayes.models.densities import ClassDensities, grid
+from fastbayes.models.discrete.base import Tabular, TabularDensities
 from fastbayes.models.discrete.forests import Forest, ForestScorer
 from fastbayes.models.discrete.tallies import Tallies
+from fastbayes.models.state import FitMetadata, ModelState
 
 
-class _Forests(NamedTuple):
-    """The `Densities` of one forest; or with a `naive` one for rows that none speaks for, of the mean of several."""
+class _Forests(TabularDensities):
+    """Rows are drawn from `forests`, with equal chances, and scored by one forest or the mean of several.
 
-    forests: list[Forest]
-    naive: Forest | None = None
+    Those are the same unless `scored` is given. Then a row for which none speaks gets the `naive` one.
+    """
+
+    def __init__(
+        self,
+        tallies: Tallies,
+        settings: dict[str, Any],
+        forests: list[Forest],
+        scored: list[Forest] | None = None,
+        naive: Forest | None = None,
+    ) -> None:
+        super().__init__(tallies, settings)
+        self.forests, self.scored, self.naive = forests, scored or forests, naive
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         return _Scorer(self, log_weights, purpose)
 
+    def sample_class(self, k: int, n: int, rng: Any) -> Array:
+        d = self.encoder.sizes.size
+        uniforms, rows = rng.random((n, d + 1)), np.empty((n, d))
+        chosen = (uniforms[:, -1] * len(self.forests)).astype(int)
+        for f, forest in enumerate(self.forests):
+            rows[chosen == f] = forest.draw(k, uniforms[chosen == f, :-1])
+        return rows
+
+    def outcomes(self, most: int) -> Array | None:
+        return grid([range(size) for size in self.encoder.sizes.tolist()], most)
+
+    def sampling_distribution(self) -> ClassDensities:
+        support = np.delete(self.tallies.counts.singles.sum(axis=0), self.tallies.counts.slots.gaps)
+        if support.min(initial=np.inf) >= self.settings.get("min_support", 0):
+            return self
+        return _averaged(self.tallies, self.settings | {"min_support": 0})
+
 
 class _Scorer(ForestScorer):
     def __init__(self, source: _Forests, log_weights: Array, purpose: Purpose) -> None:
-        super().__init__(source.forests, log_weights, purpose, averaged=source.naive is not None)
-        self.purpose, self.has_zeros = purpose, not all(forest.chances.all() for forest in source.forests)
-        self.naive = None if source.naive is None else ForestScorer([source.naive], log_weights, purpose)
+        super().__init__(source.scored, log_weights, purpose, source.unseen, averaged=source.naive is not None)
+        self.purpose, self.has_zeros = purpose, not all(forest.chances.all() for forest in source.scored)
+        self.naive = None if source.naive is None else ForestScorer([source.naive], log_weights, purpose, source.unseen)
         self.typical = self.typical if self.naive is None else self.naive.typical
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
@@ -47,56 +76,47 @@ class _Scorer(ForestScorer):
 
 class _OneDependence(Tabular):
     n_bins: int
-    _paired = _is_discrete = True
-    _forests: list[Forest]  # that rows are drawn from, with equal chances
+    _paired = True
+    _state: ModelState[_Forests]
 
-    @property
+    @Fitted
     def bin_edges_(self) -> dict[Hashable, Array]:
-        self._check_fitted()
-        return {self._names[j]: read_only(cuts) for j, cuts in sorted(self._tallies.coding.cuts.items())}
+        return {self._names[j]: cuts for j, cuts in sorted(self._tallies.encoder.cuts.items())}
 
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"n_bins": check_count(self.n_bins, "n_bins", 2)}
 
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        uniforms, rows = rng.random((n, self.n_features_in_ + 1)), np.empty((n, self.n_features_in_))
-        chosen = (uniforms[:, -1] * len(self._forests)).astype(int)
-        for f, forest in enumerate(self._forests):
-            rows[chosen == f] = forest.draw(k, uniforms[chosen == f, :-1])
-        return rows
-
-    def _outcomes(self, most: int) -> Array | None:
-        return grid([range(size) for size in self._tallies.coding.sizes.tolist()], most)
-
 
 class _OneForest(_OneDependence):
-    @property
+    _top: str  # the parameter that names the column at the top
+
+    @Fitted
     def edges_(self) -> list[tuple[Hashable, Hashable]]:
-        self._check_fitted()
-        forest = self._forests[0]
+        forest = self._state.densities.forests[0]
         return [(self._names[forest.parents[j]], self._names[j]) for j in forest.order() if forest.parents[j] >= 0]
 
-    @property
+    @Fitted
     def tables_(self) -> dict[Hashable, Array]:
-        self._check_fitted()
-        return {name: self._forests[0].table(j) for j, name in enumerate(self._names)}
+        return {name: self._state.densities.forests[0].table(j) for j, name in enumerate(self._names)}
+
+    def _checked_settings(self) -> dict[str, Any]:
+        return super()._checked_settings() | {"top": getattr(self, self._top)}
 
     def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
         """Each column's parent, given the column at the top if that is set; and that column."""
         raise NotImplementedError
 
     def _become(
-        self, tallies: Tallies, outline: Outline, settings: dict[str, Any], priors: Array | None = None
+        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
     ) -> Self:
-        first, names = settings["top"], np.fromiter(outline.names or range(outline.n_columns), object)
+        first, names = settings["top"], outline.names or range(outline.n_columns)
         if first is not None:
-            first = int(places_of([first], names, "parent" if isinstance(self, SPODE) else "root", "columns")[0])
+            first = int(indices_of([first], names, self._top, "columns")[0])
         parents, first = self._parents(tallies.counts, first)
-        empty = tallies.coding.sizes == 0
+        empty = tallies.encoder.sizes == 0
         forests = [Forest.grown(tallies.counts, np.where(empty | empty[parents], -1, parents), settings["alpha"])]
-        top = {"parent_" if isinstance(self, SPODE) else "root_": names[first]}
-        return self._install(
-            _Forests(forests), outline, priors, _forests=forests, _tallies=tallies, _settings=settings, **top
+        return self._set_densities(
+            _Forests(tallies, settings, forests), outline, priors, **{f"{self._top}_": names[first]}
         )
 
 
@@ -114,7 +134,7 @@ class SPODE(_OneForest):
 
     Parameters
     ----------
-    features, alpha, priors
+    features, alpha, priors, unknown
         As for `NaiveBayes`. Columns that are not categorical or Bernoulli are binned.
     parent : column or None
         None takes the one that gives the highest likelihood.
@@ -134,17 +154,24 @@ class SPODE(_OneForest):
     ['same']
     """
 
+    _top = "parent"
+
     def __init__(
-        self, features: Any = "auto", alpha: float = 1.0, *, parent: Any = None, n_bins: int = 5, priors: Any = None
+        self,
+        features: Any = "auto",
+        alpha: float = 1.0,
+        *,
+        parent: Any = None,
+        n_bins: int = 5,
+        priors: Any = None,
+        unknown: str = "missing",
     ) -> None:
         self.features = features
         self.alpha = alpha
         self.parent = parent
         self.n_bins = n_bins
         self.priors = priors
-
-    def _checked_settings(self) -> dict[str, Any]:
-        return super()._checked_settings() | {"top": self.parent}
+        self.unknown = unknown
 
     def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
         first = _hub(conditional_information(counts), counts) if first is None else first
@@ -159,7 +186,7 @@ class TAN(_OneForest):
 
     Parameters
     ----------
-    features, alpha, priors
+    features, alpha, priors, unknown
         As for `NaiveBayes`. Columns that are not categorical or Bernoulli are binned.
     root : column or None
         It matters only through the smoothing. None takes the column that tells most about the others.
@@ -185,17 +212,24 @@ class TAN(_OneForest):
     ([(0, 1)], ['other'])
     """
 
+    _top = "root"
+
     def __init__(
-        self, features: Any = "auto", alpha: float = 1.0, *, root: Any = None, n_bins: int = 5, priors: Any = None
+        self,
+        features: Any = "auto",
+        alpha: float = 1.0,
+        *,
+        root: Any = None,
+        n_bins: int = 5,
+        priors: Any = None,
+        unknown: str = "missing",
     ) -> None:
         self.features = features
         self.alpha = alpha
         self.root = root
         self.n_bins = n_bins
         self.priors = priors
-
-    def _checked_settings(self) -> dict[str, Any]:
-        return super()._checked_settings() | {"top": self.root}
+        self.unknown = unknown
 
     def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
         information = conditional_information(counts)
@@ -210,7 +244,7 @@ class AODE(_OneDependence):
 
     Parameters
     ----------
-    features, alpha, priors, n_bins
+    features, alpha, priors, unknown, n_bins
         As for `TAN`.
     min_support : float
         The training rows that a value needs to be a parent. If some value lacks them, the densities no longer sum to 1
@@ -230,38 +264,41 @@ class AODE(_OneDependence):
     """
 
     def __init__(
-        self, features: Any = "auto", alpha: float = 1.0, *, min_support: float = 1, n_bins: int = 5, priors: Any = None
+        self,
+        features: Any = "auto",
+        alpha: float = 1.0,
+        *,
+        min_support: float = 1,
+        n_bins: int = 5,
+        priors: Any = None,
+        unknown: str = "missing",
     ) -> None:
         self.features = features
         self.alpha = alpha
         self.min_support = min_support
         self.n_bins = n_bins
         self.priors = priors
+        self.unknown = unknown
 
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"min_support": check_number(self.min_support, "min_support", 0)}
 
     def _become(
-        self, tallies: Tallies, outline: Outline, settings: dict[str, Any], priors: Array | None = None
+        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
     ) -> Self:
-        counts, d, alpha = tallies.counts, outline.n_columns, settings["alpha"]
-        naive, support = Forest.grown(counts, np.full(d, -1), alpha), counts.singles.sum(axis=0)
-        forests, speaking = [], []
-        for parent in np.flatnonzero(counts.slots.sizes).tolist():
-            forests.append(forest := Forest.grown(counts, _star(d, parent), alpha))
-            silent = support[counts.slots.of(parent)] < settings["min_support"] * (1 - 1e-12)
-            speaking.append(forest._replace(chances=forest.chances.copy()) if silent[:-1].any() else forest)
-            speaking[-1].chances[:, np.append(np.flatnonzero(silent), silent.size - 1)] = np.nan
-        densities = _Forests(speaking, naive) if forests else _Forests([naive])
-        return self._install(
-            densities, outline, priors, _forests=forests or [naive], _tallies=tallies, _settings=settings
-        )
+        return self._set_densities(_averaged(tallies, settings), outline, priors)
 
-    def _distribution(self) -> GenerativeClassifier:
-        support = np.delete(self._tallies.counts.singles.sum(axis=0), self._tallies.counts.slots.gaps)
-        if support.min(initial=np.inf) >= self._settings["min_support"]:
-            return self
-        return copy.copy(self)._become(self._tallies, self._outline, self._settings | {"min_support": 0}, self.priors_)
+
+def _averaged(tallies: Tallies, settings: dict[str, Any]) -> _Forests:
+    counts, d, alpha = tallies.counts, tallies.families.size, settings["alpha"]
+    naive, support = Forest.grown(counts, np.full(d, -1), alpha), counts.singles.sum(axis=0)
+    forests, speaking = [], []
+    for parent in np.flatnonzero(counts.slots.sizes).tolist():
+        forests.append(forest := Forest.grown(counts, _star(d, parent), alpha))
+        silent = support[counts.slots.of(parent)] < settings["min_support"] * (1 - 1e-12)
+        speaking.append(forest._replace(chances=forest.chances.copy()) if silent[:-1].any() else forest)
+        speaking[-1].chances[:, np.append(np.flatnonzero(silent), silent.size - 1)] = np.nan
+    return _Forests(tallies, settings, forests, speaking, naive) if forests else _Forests(tallies, settings, [naive])
 
 
 def _star(columns: int, centre: int) -> Array:

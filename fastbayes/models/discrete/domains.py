@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fastbayes._input.sparse import SparseRows
+from fastbayes._input.values import CellError
 from fastbayes._kernels.counts import BAD, inspect_counts
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.sparse import SparseRows
-from fastbayes._runtime.table import CellError
 from fastbayes.models.discrete.tallies import Family
 
 _MOST = 1e100

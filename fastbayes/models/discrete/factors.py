@@ -11,7 +11,8 @@ from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.counts import Slots
 from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.priors import log_of
-from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._core.quasi import pseudo_random
+from fastbayes._runtime.arrays import Array, DType
 from fastbayes.models.discrete.forests import Forest, ForestScorer, slot_codes
 from fastbayes.models.discrete.linear import BernoulliScorer, MultinomialScorer, PoissonScorer
 from fastbayes.models.gaussian.densities import Gaussians
@@ -23,9 +24,10 @@ class Factor(ABC):
 
     means: Array | float = np.nan  # (classes, columns): the parameter that users know the family by
     has_zeros = False
+    unseen = 1.0  # the probability, in every class, of a value that no training row had
 
     @abstractmethod
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer: ...
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer: ...
 
     @abstractmethod
     def draw(self, k: int, n: int, rng: Any) -> Array: ...
@@ -58,8 +60,8 @@ class Normal(Factor):
         self.precisions = ratio(np.ones(1), self.variances)
         self.log_variances = np.log(np.where(self.variances > 0, self.variances, 1.0))
 
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer:
-        return GaussianScores(self.gaussians).scorer(FLOAT64, log_weights, purpose)
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
+        return GaussianScores(self.gaussians).scorer(dtype, log_weights, purpose)
 
     def draw(self, k: int, n: int, rng: Any) -> Array:
         return self.gaussians.draw(k, n, rng)
@@ -83,8 +85,8 @@ class Categorical(Factor):
     def __init__(self, sizes: Array, chances: Array) -> None:
         self.forest, self.has_zeros = Forest.of_roots(sizes, chances), not chances.all()
 
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer:
-        return ForestScorer([self.forest], log_weights, purpose)
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
+        return ForestScorer([self.forest], log_weights, purpose, self.unseen)
 
     def draw(self, k: int, n: int, rng: Any) -> Array:
         return self.forest.draw(k, rng.random((n, self.forest.sizes.size)))
@@ -132,19 +134,25 @@ class Bernoulli(Categorical):
 
     @cached_property
     def _scored(self) -> Array:
-        """A value that no class allows was never seen, and so is missing."""
+        """A value that no class allows was never seen, and so favours none."""
         chances = self.forest.chances
-        return np.where(chances.any(axis=0), chances, 1.0)
+        return np.where(chances.any(axis=0), chances, self.unseen)
 
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer:
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         def tables() -> Scorer:
-            return ForestScorer([self.forest._replace(chances=self._scored)], log_weights, purpose)
+            return ForestScorer([self.forest._replace(chances=self._scored)], log_weights, purpose, self.unseen)
 
-        return BernoulliScorer(self.means, log_weights, cache(tables))
+        return BernoulliScorer(self.means, log_weights, self.unseen, cache(tables))
+
+    def outcomes(self) -> list[range]:
+        return [
+            range(int(low == 1), 1 + int(high > 0))
+            for low, high in zip(self.means.min(0), self.means.max(0), strict=True)
+        ]
 
 
 class _Counted(Factor):
-    """A family whose log-likelihood is linear in the counts. A column that is always 0 is ignored."""
+    """A family whose log-likelihood is linear in the counts. A column that is always 0 favours no class."""
 
     means: Array
 
@@ -166,11 +174,11 @@ class Poisson(_Counted):
         share = np.where(moments.counts > 0, ratio(np.array(alpha), moments.counts + alpha), 1.0)
         return cls(np.where(moments.means > 0, moments.means, share * moments.overall()[0]))
 
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer:
-        return PoissonScorer(self.means, log_weights, purpose)
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
+        return PoissonScorer(self.means, log_weights, purpose, self.unseen)
 
     def draw(self, k: int, n: int, rng: Any) -> Array:
-        return getattr(rng, "pseudo", rng).poisson(self.means[k], (n, self.used.size))
+        return pseudo_random(rng).poisson(self.means[k], (n, self.used.size))
 
     def cell_scores(self, rows: Array, classes: Array) -> Array:
         return self._products(rows, classes) - self.means[classes] * ~np.isnan(rows)
@@ -208,11 +216,11 @@ class Multinomial(_Counted):
         totals /= totals.sum(axis=1, keepdims=True)
         return cls(totals, length)
 
-    def scorer(self, log_weights: Array, purpose: Purpose) -> Scorer:
-        return MultinomialScorer(self.means, log_weights, purpose)
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
+        return MultinomialScorer(self.means, log_weights, purpose, self.unseen)
 
     def draw(self, k: int, n: int, rng: Any) -> Array:
-        return getattr(rng, "pseudo", rng).multinomial(self.length, self.means[k], n)
+        return pseudo_random(rng).multinomial(self.length, self.means[k], n)
 
     def cell_scores(self, rows: Array, classes: Array) -> Array:
         shown = 1 - (self.means[classes] * np.isnan(rows)).sum(axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """Coded columns of which each depends on the class and on at most one other."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,11 +9,11 @@ import numpy as np
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.counts import Counts, draw_codes, smoothed
 from fastbayes._core.priors import log_of
+from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.categories import GROUP, sum_out_gaps, sum_tables
 from fastbayes._kernels.decisions import merge_parts
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.table import refuse_infinity
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 
 
@@ -80,7 +81,11 @@ class ForestScorer(Scorer):
     Among several, a forest says nothing where its chances are NaN, and a row for which none speaks gets NaN.
     """
 
-    def __init__(self, forests: list[Forest], log_weights: Array, purpose: Purpose, averaged: bool = False) -> None:
+    def __init__(
+        self, forests: list[Forest], log_weights: Array, purpose: Purpose, unseen: float, averaged: bool = False
+    ) -> None:
+        """`unseen` is the probability of a value that is no category. It is the same in every class."""
+        self.log_unseen = 0.0 if purpose is Purpose.POSTERIOR else math.log(unseen)
         self.forest, self.averaged, classes, d = forests[0], averaged, log_weights.size, forests[0].sizes.size
         # When averaging, one more lane counts the forests that speak.
         self.width, self.centre = round_up(classes + averaged, GROUP), -log_weights[None]
@@ -103,7 +108,7 @@ class ForestScorer(Scorer):
         count, forests = len(rows), self.forests
         cells = -(-count // self.lanes) * self.lanes * self.width
         sums, tile = workspace.array("sums", (forests, cells), FLOAT64), workspace.array("tile", self.tile, FLOAT64)
-        if not self.sum_tables(rows, *self.layout, tile, sums):
+        if not (known := self.sum_tables(rows, *self.layout, tile, sums)):
             refuse_infinity(rows)
         if self.averaged:
             each, sums = sums, workspace.array("mean of sums", (1, cells), FLOAT64)
@@ -116,7 +121,10 @@ class ForestScorer(Scorer):
             with np.errstate(invalid="ignore"):
                 block[: self.classes, :count] -= out[:, self.classes]
         if self.typical is not None:
-            block[: self.classes, :count] += np.einsum("ij,j->i", self._codes(rows) == self.forest.sizes, self.typical)
+            block[: self.classes, :count] += np.einsum("ij,j->i", np.isnan(rows), self.typical)
+        if self.log_unseen and not known:
+            unseen = (self._codes(rows) == self.forest.sizes) & ~np.isnan(rows)
+            block[: self.classes, :count] += self.log_unseen * unseen.sum(axis=1)
 
     def _codes(self, rows: Array) -> Array:
         return slot_codes(rows, self.forest.sizes)

@@ -11,12 +11,12 @@ from scipy.special import gammaln
 from fastbayes._core.blocks import Purpose, Scorer, whole_block
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.priors import log_of
+from fastbayes._input.sparse import SparseRows
 from fastbayes._kernels.categories import GROUP
 from fastbayes._kernels.counts import multiply_sparse_rows
 from fastbayes._kernels.gaussian import linear_scores
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.sparse import SparseRows
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 from fastbayes.models.discrete.domains import inspect
 from fastbayes.models.discrete.tallies import Family
@@ -93,8 +93,8 @@ class _CountScorer(Scorer):
 class BernoulliScorer(_CountScorer):
     family = Family.bernoulli
 
-    def __init__(self, means: Array, log_weights: Array, tables: Callable[[], Scorer]) -> None:
-        ones, zeros = (log_of(np.where(chances.any(axis=0), chances, 1.0)) for chances in (means, 1 - means))
+    def __init__(self, means: Array, log_weights: Array, unseen: float, tables: Callable[[], Scorer]) -> None:
+        ones, zeros = (log_of(np.where(chances.any(axis=0), chances, unseen)) for chances in (means, 1 - means))
         self.tables, self.linear = tables, bool(zeros.min() > -np.inf)
         zeros = zeros if self.linear else np.zeros_like(zeros)
         super().__init__(ones - zeros, zeros.sum(axis=1) + log_weights, Purpose.POSTERIOR)
@@ -104,9 +104,11 @@ class BernoulliScorer(_CountScorer):
 
 
 class _FactorialScorer(_CountScorer):
-    def __init__(self, means: Array, constants: Array, purpose: Purpose) -> None:
+    def __init__(self, means: Array, constants: Array, purpose: Purpose, unseen: float) -> None:
         self.means, self.used = means, means.max(axis=0) > 0
-        super().__init__(log_of(np.where(self.used, means, 1.0)), constants, purpose)
+        super().__init__(
+            log_of(np.where(self.used, means, 1.0 if purpose is Purpose.POSTERIOR else unseen)), constants, purpose
+        )
 
     def _sums(self, rows: Any) -> tuple[Array, Array]:
         """Each row's total, and its sum of log factorials."""
@@ -126,8 +128,8 @@ class _FactorialScorer(_CountScorer):
 class PoissonScorer(_FactorialScorer):
     family = Family.poisson
 
-    def __init__(self, rates: Array, log_weights: Array, purpose: Purpose) -> None:
-        super().__init__(rates, log_weights - rates.sum(axis=1), purpose)
+    def __init__(self, rates: Array, log_weights: Array, purpose: Purpose, unseen: float) -> None:
+        super().__init__(rates, log_weights - rates.sum(axis=1), purpose, unseen)
 
     def _with_gaps(self, rows: Array) -> Array:
         scores = self.affine.of(np.nan_to_num(rows)) + self._mass.of(np.isnan(rows))

@@ -2,31 +2,31 @@
 
 import copy
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from fastbayes._core.blocks import Purpose
 from fastbayes._core.checks import check_number, check_option
-from fastbayes._core.coding import Coding
 from fastbayes._core.counts import Counts, Slots
-from fastbayes._core.labels import places_of
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.moments import Moments
-from fastbayes._core.priors import by_label, check_table
+from fastbayes._core.priors import check_table
+from fastbayes._core.results import score_table, to_log_posteriors
 from fastbayes._core.rowwise import rowwise
+from fastbayes._input.categories import Encoder
+from fastbayes._input.labelled import by_label, in_order, indices_of
+from fastbayes._input.sparse import CompressedTable
+from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.frames import nested_dict
-from fastbayes._runtime.sparse import CompressedTable, SparseTable
-from fastbayes._runtime.table import Table, as_real
-from fastbayes.models.base import Outline
-from fastbayes.models.discrete.base import Tabular, grid
-from fastbayes.models.discrete.domains import DOMAINS
+from fastbayes.models.base import state_of
+from fastbayes.models.discrete.base import Tabular
 from fastbayes.models.discrete.factors import Categorical, Normal
 from fastbayes.models.discrete.product import Product
-from fastbayes.models.discrete.reading import compressed_table
 from fastbayes.models.discrete.tallies import Family, Tallies
-from fastbayes.models.gaussian.parts import GaussianParts
 from fastbayes.models.gaussian.quadric import Quadric, separable
+from fastbayes.models.state import FitMetadata, ModelState, rows_by_class
 
 _SPAN_CELLS = 1 << 17
 
@@ -34,7 +34,7 @@ _SPAN_CELLS = 1 << 17
 class NaiveBayes(Tabular):
     """Columns that are independent within a class: P(k | x) is proportional to priors_[k] * the product of p(x_j | k).
 
-    It takes a frame as it is. Missing cells are left out of the product, and so are categories that `fit` never saw.
+    It takes a frame as it is. Missing cells are left out of the product.
 
     Parameters
     ----------
@@ -47,6 +47,9 @@ class NaiveBayes(Tabular):
         None takes the training frequencies.
     ddof : {0, 1}
         For the Gaussian variances.
+    unknown : {"missing", "error"}
+        What to do about a category that `fit` never saw. "missing" leaves the posteriors as a missing cell would, and
+        gives it the probability 1 / (rows + 2) in every class.
 
     Attributes
     ----------
@@ -69,13 +72,16 @@ class NaiveBayes(Tabular):
     """
 
     _paired = False
-    _product: Product
+    _state: ModelState[Product]
 
-    def __init__(self, features: Any = "auto", alpha: float = 1.0, *, priors: Any = None, ddof: int = 0) -> None:
+    def __init__(
+        self, features: Any = "auto", alpha: float = 1.0, *, priors: Any = None, ddof: int = 0, unknown: str = "missing"
+    ) -> None:
         self.features = features
         self.alpha = alpha
         self.priors = priors
         self.ddof = ddof
+        self.unknown = unknown
 
     @classmethod
     def from_parameters(cls, features: str, values: Any, *, priors: Any = None, classes: Any = None) -> Self:
@@ -97,6 +103,9 @@ class NaiveBayes(Tabular):
         """
         check_option(features, "features", ("bernoulli", "poisson", "categorical"))
         tables: list[Array] = []
+        values, classes, names = rows_by_class(values, classes, "values")
+        if features == "categorical" and names is not None:
+            values, names = values[:, indices_of(range(len(names)), names, "values", "columns")], None
         if features == "categorical":
             listed = values if np.ndim(values[0]) == 2 else [values]
             tables = [check_table(table, (len(listed[0]), np.shape(table)[-1]), "values") for table in listed]
@@ -105,29 +114,28 @@ class NaiveBayes(Tabular):
         if means.ndim not in (1, 2) or means.size == 0 or means.min() < 0 or means.max() > highest:
             raise ValueError(f"values must have shape (classes, d), and lie from 0 to {highest}; got {values!r:.100}.")
         means = means.reshape(len(means), -1)
-        outline, priors, order = Outline.of_known(classes, priors, *means.shape)
-        coding = Coding({j: np.arange(table.shape[1]) for j, table in enumerate(tables)})
+        outline, priors, order = FitMetadata.of_known(classes, priors, len(means), means.shape[1], names)
+        encoder = Encoder({j: np.arange(table.shape[1]) for j, table in enumerate(tables)})
         singles = np.hstack([means[:, :0], *(np.pad(table, ((0, 0), (0, 1))) for table in tables)])[order]
         moments = Moments(np.ones(len(means)), np.full(means.shape, float(not tables)), means[order], 0 * means)
-        counts = Counts(Slots(coding.sizes), singles, means[:, :0])
+        counts = Counts(Slots(encoder.sizes), singles, means[:, :0])
         model, families = cls(features, 0.0, priors=priors), np.full(means.shape[1], Family[features])
-        return model._become(Tallies(families, moments, coding, counts), outline, model._checked_settings())
+        return model._become(Tallies(families, moments, encoder, counts), outline, model._checked_settings())
 
-    @property
+    @Fitted
     def tables_(self) -> dict[Hashable, Array]:
-        self._check_fitted()
         return {
             self._names[j]: factor.forest.table(c)[:, 0]
-            for columns, factor in self._product.parts
+            for columns, factor in self._state.densities.parts
             if type(factor) is Categorical
             for c, j in enumerate(columns)
         }
 
-    @property
+    @Fitted
     def means_(self) -> Array:
         return self._by_class(lambda factor: factor.means)
 
-    @property
+    @Fitted
     def variances_(self) -> Array:
         return self._by_class(lambda factor: factor.variances if isinstance(factor, Normal) else np.nan)
 
@@ -139,10 +147,10 @@ class NaiveBayes(Tabular):
         `classes_[1]` if there are two classes, and otherwise of each row's best class against its second.
         Sparse multinomial counts give a sparse result.
         """
-        table = self._read(X)
-        logs = self.predict_log_proba(table)  # which also refuses bad cells
+        table = state_of(self).read(X)
+        logs = score_table(table, self._state.scorers[FLOAT64, Purpose.POSTERIOR], to_log_posteriors)  # or a refusal
         if i is not None or j is not None:
-            pairs = np.broadcast_to(places_of([j, i], self.classes_, "i and j"), (table.n_rows, 2))
+            pairs = np.broadcast_to(indices_of([j, i], self.classes_, "i and j"), (table.n_rows, 2))
         elif self.classes_.size > 2:
             pairs = np.argsort(-logs, axis=1, kind="stable")[:, [1, 0]]
         else:
@@ -150,7 +158,9 @@ class NaiveBayes(Tabular):
         if isinstance(table, CompressedTable):
             rows = table.read(0, table.n_rows, FLOAT64)
             if self._tallies.families[0] == Family.multinomial and not np.isnan(rows.values).any():
-                slopes = np.array([self._product.parts[0][1].coefficients(k)[1] for k in range(self.classes_.size)])
+                slopes = np.array(
+                    [self._state.densities.parts[0][1].coefficients(k)[1] for k in range(self.classes_.size)]
+                )
                 against, own = slopes[pairs.repeat(np.diff(rows.ends), axis=0).T, rows.columns]
                 with np.errstate(invalid="ignore"):
                     return rows.matrix(
@@ -161,10 +171,10 @@ class NaiveBayes(Tabular):
         for start in range(0, table.n_rows, step := _SPAN_CELLS // table.n_columns + 1):
             span = slice(start, min(start + step, table.n_rows))
             rows = table.read(span.start, span.stop, FLOAT64)
-            for columns, factor in self._product.parts:
+            for columns, factor in self._state.densities.parts:
                 against, own = (factor.cell_scores(rows[:, columns], classes) for classes in pairs[span].T)
                 out[span, columns] = np.subtract(own, against, out=np.zeros_like(own), where=own != against)
-        return out
+        return table.in_callers_order(out)
 
     def boundary(self, i: Any, j: Any) -> Quadric:
         """The coefficients of ln P(i | x) - ln P(j | x) on complete rows, for the classes labelled i and j.
@@ -172,21 +182,21 @@ class NaiveBayes(Tabular):
         It is linear but for Gaussian columns. A column of two categories is 0 for the first and 1 for the second.
         """
         self._check_fitted()
-        first, second = places_of([i, j], self.classes_, "i and j").tolist()
+        first, second = indices_of([i, j], self.classes_, "i and j").tolist()
         terms = np.zeros((3, self.n_features_in_))
         with np.errstate(invalid="ignore"):
-            for columns, factor in self._product.parts:
+            for columns, factor in self._state.densities.parts:
                 for line, own, other in zip(
                     terms, factor.coefficients(first), factor.coefficients(second), strict=True
                 ):
                     line[columns] = own - other
-            constant = terms[2].sum() + self._scorers.log_weights[first] - self._scorers.log_weights[second]
+            constant = terms[2].sum() + self._state.scorers.log_weights[first] - self._state.scorers.log_weights[second]
         if (bad := np.flatnonzero(~np.isfinite(terms).all(axis=0))).size:
             raise ValueError(
                 f"The column {self._names[bad[0]]!r} has no one weight: it is categorical but not binary, or has a "
                 "probability of zero. Use explain."
             )
-        return separable(terms[0], terms[1], float(constant))
+        return replace(separable(terms[0], terms[1], float(constant)), names=self._columns.names)
 
     def with_noise(self, noise: dict[Any, Any]) -> Self:
         """The model of noisy readings. It counts as known, so no rule refits it.
@@ -199,27 +209,24 @@ class NaiveBayes(Tabular):
             column, a variance.
         """
         self._check_fitted()
-        if not by_label(noise):
+        if (given := by_label(noise)) is None:
             raise ValueError(f"noise must be a dict from columns to confusion tables or variances; got {noise!r:.80}.")
-        given, total = dict(noise.items()), dict(self._settings["noise"])
-        for j, name in zip(
-            places_of(given, np.fromiter(self._names, object), "noise", "columns").tolist(), given, strict=True
-        ):
+        total = dict(self._settings["noise"])
+        for j, name in zip(indices_of(given, self._names, "noise", "columns").tolist(), given, strict=True):
             family, argument = self._tallies.families[j], f"noise[{name!r}]"
             if family == Family.gaussian:
                 total[j] = total.get(j, 0.0) + check_number(given[name], argument, 0)
             elif family in (Family.categorical, Family.bernoulli):
-                confusion = _confusion(given[name], self._tallies.coding.categories.get(j, np.arange(2)), argument)
+                confusion = _confusion(given[name], self._tallies.encoder.categories.get(j, np.arange(2)), argument)
                 total[j] = total[j] @ confusion if j in total else confusion
             else:
                 raise ValueError(f"{argument}: the column is {Family(family).name}, which has no model of noise.")
-        outline = self._outline._replace(known=True)
+        outline = self._state.metadata._replace(known=True)
         return copy.copy(self)._become(self._tallies, outline, self._settings | {"noise": total}, self.priors_)
 
     def _by_class(self, parameter: Callable[[Any], Any]) -> Array:
-        self._check_fitted()
         out = np.empty((self.classes_.size, self.n_features_in_))
-        for columns, factor in self._product.parts:
+        for columns, factor in self._state.densities.parts:
             out[:, columns] = parameter(factor)
         return out
 
@@ -227,50 +234,14 @@ class NaiveBayes(Tabular):
         check_option(self.ddof, "ddof", (0, 1))
         return super()._checked_settings() | {"ddof": int(self.ddof), "noise": {}}
 
-    def _read(self, X: Any) -> Table:
-        table = Tabular._read(self, X)
-        if type(table) is SparseTable and len(self._product.parts) == 1 and self._tallies.families[0] in DOMAINS:
-            return compressed_table(table, self._tallies.families[0])
-        return table
-
     def _become(
-        self, tallies: Tallies, outline: Outline, settings: dict[str, Any], priors: Array | None = None
+        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
     ) -> Self:
-        product = Product.estimated(tallies, **settings)
-        discrete = bool((tallies.families != Family.gaussian).any())
-        return self._install(
-            product, outline, priors, _product=product, _tallies=tallies, _settings=settings, _is_discrete=discrete
-        )
-
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        rows = np.empty((n, self.n_features_in_))
-        for columns, factor in self._product.parts:
-            rows[:, columns] = factor.draw(k, n, rng)
-        return rows
-
-    def _gaussian_parts(self) -> GaussianParts | None:
-        if self._is_discrete or not isinstance(factor := self._product.parts[0][1], Normal):
-            return None
-        return GaussianParts(factor.gaussians, np.arange(self.classes_.size), np.zeros(self.classes_.size))
-
-    def _outcomes(self, most: int) -> Array | None:
-        axes: dict[int, range] = {}
-        for columns, factor in self._product.parts:
-            if (own := factor.outcomes()) is None:
-                return None
-            axes.update(zip(columns.tolist(), own, strict=True))
-        return grid([axes[j] for j in sorted(axes)], most)
-
-    def _log_overlap(self, i: int, j: int, beta: float) -> float:
-        return sum(factor.log_overlap(i, j, beta) for _, factor in self._product.parts)
+        return self._set_densities(Product(tallies, settings), outline, priors)
 
 
 def _confusion(given: Any, categories: Array, argument: str) -> Array:
-    entries: ArrayLike | dict[Any, Any] = nested_dict(given) or given
-    if isinstance(entries, dict):
-        table = np.eye(categories.size)
-        for row, read in zip(places_of(entries, categories, argument, "categories"), entries.values(), strict=True):
-            table[row] = 0.0
-            table[row, places_of(read, categories, argument, "categories")] = as_real(list(read.values()), argument)
-        entries = table
-    return check_table(entries, (categories.size, categories.size), argument)
+    if (entries := by_label(given)) is not None:
+        read_rightly = {value: {value: 1.0} for value in categories.tolist()}
+        given = in_order(read_rightly | entries, [categories, categories], argument, "categories", absent=0.0)
+    return check_table(given, (categories.size, categories.size), argument)

@@ -1,32 +1,38 @@
 """Independent factors as one density."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
+from fastbayes._core.blocks import Densities, Purpose, Scorer, refuse_impossible
 from fastbayes._core.counts import smoothed
+from fastbayes._input.sparse import SparseTable
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import CellError
 from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.discrete.domains import subset
+from fastbayes.models.densities import grid
+from fastbayes.models.discrete.base import TabularDensities
+from fastbayes.models.discrete.domains import DOMAINS, subset
 from fastbayes.models.discrete.factors import Bernoulli, Categorical, Factor, Multinomial, Normal, Poisson
+from fastbayes.models.discrete.reading import compressed_table
 from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.estimation import estimate
-from fastbayes.models.gaussian.noise import noisy
-from fastbayes.models.gaussian.scoring import GaussianScores
+from fastbayes.models.gaussian.noise import noisy, noisy_scores
+from fastbayes.models.gaussian.parts import GaussianParts
 
 _COUNTED: dict[Family, Any] = {Family.bernoulli: Bernoulli, Family.multinomial: Multinomial, Family.poisson: Poisson}
 
 
-class Product(NamedTuple):
-    parts: list[tuple[Array, Factor]]  # each factor with its columns
+class Product(TabularDensities):
+    """`parts` has each factor with its columns. The setting `noise` has a confusion table or a variance for some."""
 
-    @classmethod
-    def estimated(cls, tallies: Tallies, alpha: float, ddof: int, noise: dict[int, Any]) -> "Product":
-        """`noise` has a confusion table or a variance for some columns."""
-        parts = []
+    def __init__(self, tallies: Tallies, settings: dict[str, Any]) -> None:
+        super().__init__(tallies, settings)
+        alpha, ddof, noise = (settings[name] for name in ("alpha", "ddof", "noise"))
+        self.parts: list[tuple[Array, Factor]] = []
         for family in map(Family, np.flatnonzero(np.bincount(tallies.families)).tolist()):
             columns = np.flatnonzero(tallies.families == family)
             own = {
@@ -50,29 +56,82 @@ class Product(NamedTuple):
                     for c, confusion in own.items():
                         means[:, c] = (1 - means[:, c]) * confusion[0, 1] + means[:, c] * confusion[1, 1]
                     factor = Bernoulli(means)
-            parts.append((columns, factor))
-        return cls(parts)
+            factor.unseen = self.unseen
+            self.parts.append((columns, factor))
+        first = self.parts[0][1]
+        self.normal = first if isinstance(first, Normal) else None
+        self.is_discrete = self.normal is None or len(self.parts) > 1
+        self.components = (
+            None if self.normal is None or self.is_discrete else GaussianParts.one_each(self.normal.gaussians)
+        )
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
-        if len(self.parts) == 1 and isinstance(only := self.parts[0][1], Normal):
-            return GaussianScores(only.gaussians).scorer(dtype, log_weights, purpose)
         if len(self.parts) == 1 and not self.parts[0][1].has_zeros:
-            return self.parts[0][1].scorer(log_weights, purpose)
+            return self.parts[0][1].scorer(dtype, log_weights, purpose)
+        return _Independent(self.parts).scorer(dtype, log_weights, purpose)
+
+    def encode(self, table: Table) -> Table:
+        if type(table) is SparseTable and len(self.parts) == 1 and self.tallies.families[0] in DOMAINS:
+            return compressed_table(table, self.tallies.families[0])
+        return self.encoder.encode(table)
+
+    def with_noise(self, variances: Array | None) -> Densities | None:
+        if self.normal is None:
+            return None
+        (columns, _), *others = self.parts
+        d, quiet = self.tallies.families.size, np.flatnonzero(self.tallies.families != Family.gaussian)
+        if variances is None:
+            scores = noisy_scores(self.normal.gaussians, None)
+            return _Independent([(np.append(columns, d + columns), scores), *others], d + quiet)
+        if variances[quiet].any():
+            raise ValueError(
+                f"noise_var must be 0 for column {quiet[variances[quiet] != 0][0]}, which is not Gaussian."
+            )
+        return _Independent([(columns, noisy_scores(self.normal.gaussians, variances[columns])), *others])
+
+    def sample_class(self, k: int, n: int, rng: Any) -> Array:
+        rows = np.empty((n, self.tallies.families.size))
+        for columns, factor in self.parts:
+            rows[:, columns] = factor.draw(k, n, rng)
+        return rows
+
+    def outcomes(self, most: int) -> Array | None:
+        axes: dict[int, range] = {}
+        for columns, factor in self.parts:
+            if (own := factor.outcomes()) is None:
+                return None
+            axes.update(zip(columns.tolist(), own, strict=True))
+        return grid([axes[j] for j in sorted(axes)], most)
+
+    def log_overlap(self, i: int, j: int, beta: float) -> float:
+        return sum(factor.log_overlap(i, j, beta) for _, factor in self.parts)
+
+
+class _Independent(NamedTuple):
+    """Densities over separate columns. `quiet` are columns of noise variances that nothing can take, and must be 0."""
+
+    parts: Sequence[tuple[Array, Densities]]
+    quiet: Array = np.empty(0, np.intp)
+
+    def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         return _ProductScorer(self, log_weights, purpose)
 
 
 class _ProductScorer(Scorer):
-    def __init__(self, product: Product, log_weights: Array, purpose: Purpose) -> None:
+    def __init__(self, product: _Independent, log_weights: Array, purpose: Purpose) -> None:
         self.scorers = [
-            (columns, factor.scorer(np.zeros_like(log_weights) if place else log_weights, purpose))
+            (columns, factor.scorer(FLOAT64, np.zeros_like(log_weights) if place else log_weights, purpose))
             for place, (columns, factor) in enumerate(product.parts)
         ]
         super().__init__(log_weights.size, 0, FLOAT64, sum(scorer.cost for _, scorer in self.scorers))
         self.scratch = max(scorer.scratch for _, scorer in self.scorers) + self.lines * (len(self.scorers) > 1)
-        self.purpose, self.has_zeros = purpose, any(factor.has_zeros for _, factor in product.parts)
+        self.purpose, self.quiet = purpose, product.quiet
+        self.has_zeros = any(isinstance(factor, Factor) and factor.has_zeros for _, factor in product.parts)
 
     def fill(self, rows: Any, block: Array, workspace: Workspace) -> None:
         scores = block[: self.classes, : len(rows)]
+        for row, c in np.argwhere(rows[:, self.quiet] > 0)[:1] if self.quiet.size else ():
+            raise CellError(row, self.quiet[c], "must be 0, since that column of X is not Gaussian")
         for place, (columns, scorer) in enumerate(self.scorers):
             own = workspace.array("factor", block.shape, FLOAT64) if place else block
             try:

@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbayes._core.blocks import Sweep
-from fastbayes._core.cells import Cells
 from fastbayes._core.checks import check_option
-from fastbayes._core.coding import Coding, quantile_bins, sorted_categories
 from fastbayes._core.counts import Counts, Slots, count
-from fastbayes._core.labels import places_of
 from fastbayes._core.moments import Moments, collect, ratio, scatter_shape
-from fastbayes._core.priors import by_label
+from fastbayes._input.categories import Encoder, quantile_bins, sorted_categories
+from fastbayes._input.labelled import by_label, indices_of
+from fastbayes._input.sparse import CompressedTable, SparseTable
+from fastbayes._input.table import ArrayTable, Table
+from fastbayes._input.values import CellError
 from fastbayes._kernels.counts import GAPS, add_sparse_rows
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.sparse import CompressedTable, SparseTable
-from fastbayes._runtime.table import CellError, Table
 from fastbayes._runtime.threads import run_tasks
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.discrete.domains import DOMAINS, inspect, subset
@@ -24,94 +23,109 @@ from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies, check_s
 _AUTO, _GLANCED_ROWS = -1, 2048
 
 
-def choose_families(features: Any, cells: Cells) -> Array:
+def choose_families(features: Any, cells: Table) -> Array:
     def number(name: Any) -> int:
         check_option(name, "features", ("auto", *Family.__members__))
         return _AUTO if name == "auto" else Family[name]
 
-    if by_label(features):
-        given, families = dict(features.items()), np.full(cells.n_columns, _AUTO)
-        places = places_of(given, np.fromiter(cells.names or range(cells.n_columns), object), "features", "columns")
+    if (given := by_label(features)) is not None:
+        families = np.full(cells.n_columns, _AUTO)
+        places = indices_of(given, cells.names or range(cells.n_columns), "features", "columns")
         families[places] = [number(name) for name in given.values()]
     elif isinstance(features, list | tuple | np.ndarray) and len(features) == cells.n_columns:
         families = np.array([number(name) for name in features])
     else:
         families = np.full(cells.n_columns, number(features))
     if (free := np.flatnonzero(families == _AUTO)).size:
-        if isinstance(cells.numbers, SparseTable):
+        if isinstance(cells, SparseTable):
             raise ValueError(
                 'X is sparse, and storage never picks the family. Name one, such as features="multinomial" for counts.'
             )
-        families[free] = np.where(cells.symbolic(free), Family.categorical, Family.gaussian)
+        families[free] = np.where(_symbolic(cells, free), Family.categorical, Family.gaussian)
     return families
 
 
+def _symbolic(table: Table, columns: Array) -> Any:
+    if table.all_numbers:
+        return isinstance(table, ArrayTable) and table.array.dtype == bool
+    return [column.symbolic for column in table.columns(columns.tolist())]
+
+
 class Labelled(NamedTuple):
-    cells: Cells
+    cells: Table
     codes: Array
     weights: Array | None
     classes: int
 
-    def tallies(self, families: Array, n_bins: int | None) -> Tallies:
-        """With `n_bins`, every column is coded, and pairs are counted too."""
+    def tallies(self, families: Array, n_bins: int | None, earlier: Encoder | None = None) -> Tallies:
+        """With `n_bins`, every column is coded, and pairs are counted too. The bins of an `earlier` fit are kept."""
         coded = np.isin(families, (Family.categorical, Family.bernoulli) if n_bins else Family.categorical)
         bins = self._bins(np.flatnonzero(~coded), n_bins) if n_bins else {}
+        for j, (cuts, medians) in bins.items():
+            if earlier is not None and j in earlier.cuts and earlier.categories[j].size:
+                if earlier.categories[j].size == 1 and (cuts.size or (medians != earlier.categories[j]).any()):
+                    raise ValueError(
+                        f"partial_fit cannot be used: the first rows set the bins, and {self.cells.column_name(j)} "
+                        "had only one value in them. Begin with more rows."
+                    )
+                bins[j] = earlier.cuts[j], earlier.categories[j]
         for glance in (True, False):
-            coding, glanced = self._coding(np.flatnonzero(coded), bins, n_bins is not None, glance)
-            counts, known = Counts.zeros(Slots(coding.sizes), self.classes, n_bins is not None), True
-            if coding.columns.size:
-                counts, known = count(coding.some(self.cells, coding.columns), self.codes, self.weights, counts)
+            encoder, glanced = self._coding(np.flatnonzero(coded), bins, n_bins is not None, glance)
+            counts, known = Counts.zeros(Slots(encoder.sizes), self.classes, n_bins is not None), True
+            if encoder.columns.size:
+                counts, known = count(encoder.encode(self.cells, encoder.columns), self.codes, self.weights, counts)
             if known or not glanced:
                 break
         moments = self._moments(np.flatnonzero(~coded) if n_bins is None else np.empty(0, int), families)
-        return Tallies(families, moments, coding, counts).without_unused()
+        return Tallies(families, moments, encoder, counts).without_unused()
 
     def _bins(self, columns: Array, n_bins: int) -> dict[int, tuple[Array, Array]]:
-        bins, cells, plain = {}, self.cells, Coding({})
+        bins, cells, plain = {}, self.cells, Encoder({})
 
         def task(c: int) -> None:
             (column,) = cells.columns([columns[c]])
             values = (
-                column.cells if column.values is None else plain._codes(column, columns[c], cells)[column.cells + 1]
+                column.cells
+                if column.values is None
+                else plain.codes(column.values, columns[c], cells.column_name(columns[c]))[column.cells + 1]
             )
             bins[int(columns[c])] = quantile_bins(values.astype(np.float64), self.weights, n_bins)
 
         run_tasks(task, columns.size, cells.n_rows >> 12)
         return bins
 
-    def _coding(self, columns: Array, bins: dict[int, Any], paired: bool, glance: bool) -> tuple[Coding, bool]:
+    def _coding(self, columns: Array, bins: dict[int, Any], paired: bool, glance: bool) -> tuple[Encoder, bool]:
         """A glance at some rows of an array nearly always shows every category, and saves a pass."""
         cells = self.cells
-        glance = glance and hasattr(cells, "array") and cells.numbers is not None and cells.n_rows > 2 * _GLANCED_ROWS
-        source = Cells(cells.array[:: cells.n_rows // _GLANCED_ROWS]) if glance else cells
-        found: dict[int, Any] = dict(zip(columns.tolist(), source.columns(columns.tolist()), strict=True))
-        run_tasks(
-            lambda c: found.update({columns[c]: found[columns[c]].numbered().values}), len(found), source.n_rows >> 13
-        )
+        source = cells
+        if glance and isinstance(cells, ArrayTable) and cells.all_numbers and cells.n_rows > 2 * _GLANCED_ROWS:
+            source = ArrayTable(cells.array[:: cells.n_rows // _GLANCED_ROWS])
+        factorized = source.columns(columns.tolist(), factorized=True)
+        found: dict[int, Any] = {j: column.values for j, column in zip(columns.tolist(), factorized, strict=True)}
         medians = {j: pair[1] for j, pair in bins.items()}
         check_size({j: values.size for j, values in (found | medians).items()}, self.classes, paired, cells)
         finite = {j: (v for v in values.tolist() if v not in (np.inf, -np.inf)) for j, values in found.items()}
         categories = {j: sorted_categories(values) for j, values in finite.items()}
-        return Coding(categories | medians, {j: pair[0] for j, pair in bins.items()}), glance
+        return Encoder(categories | medians, {j: pair[0] for j, pair in bins.items()}), source is not cells
 
     def _moments(self, columns: Array, families: Array) -> Moments:
         shape, cells = scatter_shape(self.classes, families.size, DIAGONAL), self.cells
         weights = np.bincount(self.codes, self.weights, self.classes).astype(np.float64)
-        compressed = isinstance(cells.numbers, SparseTable) and families[0] in DOMAINS and np.ptp(families) == 0
+        compressed = isinstance(cells, SparseTable) and families[0] in DOMAINS and np.ptp(families) == 0
         if columns.size and compressed and (totals := self._sparse_totals(Family(families[0]))) is not None:
             counts = np.broadcast_to(weights[:, None], shape)
             return Moments(weights, counts, ratio(totals, weights[:, None]), np.broadcast_to(0.0, shape))
         whole = np.zeros((3, *shape))
         if columns.size:
-            table = _Checked(Coding({}).some(cells, columns), families[columns])
+            table = _Checked(Encoder({}).encode(cells, columns), families[columns])
             own = collect(table, self.codes, self.weights, self.classes, DIAGONAL)
             whole[:, :, columns] = own.counts, own.means, own.scatter
         return Moments(weights, *whole)
 
     def _sparse_totals(self, family: Family) -> Array | None:
         """None if a cell is missing."""
-        assert isinstance(self.cells.numbers, SparseTable)
-        table, shape = compressed_table(self.cells.numbers, family), (self.classes, self.cells.n_columns)
+        assert isinstance(self.cells, SparseTable)
+        table, shape = compressed_table(self.cells, family), (self.classes, self.cells.n_columns)
         sweep = Sweep(table, 64 * table.n_columns, 0, 16 * shape[0] * shape[1])
         totals, ones, found = np.zeros((sweep.parts, *shape)), np.ones(sweep.width), set()
 
@@ -139,8 +153,8 @@ class _Checked(Table):
         super().__init__((table.n_rows, table.n_columns), FLOAT64, None, table.argument)
         self.table, self.groups = table, {family: np.flatnonzero(families == family) for family in DOMAINS}
 
-    def column(self, index: int) -> str:
-        return self.table.column(index)
+    def column_name(self, index: int) -> str:
+        return self.table.column_name(index)
 
     def _span(self, start: int, stop: int, dtype: DType) -> Array:
         rows = self.table.read(start, stop, dtype)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.coding import Coding, sorted_categories
 from fastbayes._core.counts import Counts, Slots
-from fastbayes._core.labels import distinct_labels
 from fastbayes._core.moments import STRUCTURES, Moments
 from fastbayes._core.state import stored_array
+from fastbayes._input.categories import Encoder, sorted_categories
+from fastbayes._input.labels import distinct_labels
+from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import Table
 from fastbayes._runtime.workspace import round_up
 
 MOST_TABLE_BYTES = 1 << 30
@@ -30,14 +30,14 @@ class Family(IntEnum):
 class Tallies(NamedTuple):
     families: Array
     moments: Moments  # diagonal, with zeros in the coded columns
-    coding: Coding
+    encoder: Encoder
     counts: Counts
 
     @property
     def shown(self) -> Array:
         """The columns in which some row had a value."""
         shown = self.moments.counts.max(axis=0) > 0
-        shown[self.coding.columns] = self.coding.sizes > 0
+        shown[self.encoder.columns] = self.encoder.sizes > 0
         return shown
 
     def of_columns(self, columns: Array) -> Moments:
@@ -47,22 +47,22 @@ class Tallies(NamedTuple):
     def without_unused(self) -> "Tallies":
         """Without the categories that only a frame's dtype or rows of weight 0 held."""
         used = np.split(self.counts.singles.any(axis=0), self.counts.slots.starts[1:])
-        kept = {j: values[own[:-1]] for (j, values), own in zip(self.coding.categories.items(), used, strict=False)}
-        coding = Coding(kept, self.coding.cuts)
-        if np.array_equal(coding.sizes, self.coding.sizes):
+        kept = {j: values[own[:-1]] for (j, values), own in zip(self.encoder.categories.items(), used, strict=False)}
+        encoder = Encoder(kept | {j: self.encoder.categories[j] for j in self.encoder.cuts}, self.encoder.cuts)
+        if np.array_equal(encoder.sizes, self.encoder.sizes):
             return self
-        counts = Counts.zeros(Slots(coding.sizes), self.moments.weights.size, bool(self.counts.pairs.size))
-        self._add_counts_to(counts, coding, np.arange(len(counts.singles)), np.arange(self.families.size))
-        return self._replace(coding=coding, counts=counts)
+        counts = Counts.zeros(Slots(encoder.sizes), self.moments.weights.size, bool(self.counts.pairs.size))
+        self._add_counts_to(counts, encoder, np.arange(len(counts.singles)), np.arange(self.families.size))
+        return self._replace(encoder=encoder, counts=counts)
 
-    def _add_counts_to(self, counts: Counts, coding: Coding, classes: Array, columns: Array) -> None:
+    def _add_counts_to(self, counts: Counts, encoder: Encoder, classes: Array, columns: Array) -> None:
         """`columns` has the place there of each of these columns."""
-        starts, places = dict(zip(coding.categories, counts.slots.starts.tolist(), strict=True)), []
-        for j, values in self.coding.categories.items():
+        starts, places = dict(zip(encoder.categories, counts.slots.starts.tolist(), strict=True)), []
+        for j, values in self.encoder.categories.items():
             if (target := int(columns[j])) not in starts:  # it was never shown, and has turned out to hold numbers
                 places.append(counts.slots.total - 1)
                 continue
-            index = {value: code for code, value in enumerate(coding.categories[target].tolist())}
+            index = {value: code for code, value in enumerate(encoder.categories[target].tolist())}
             places += [starts[target] + index.get(value, len(index)) for value in [*values.tolist(), None]]
         if counts.slots.total:
             counts.add(self.counts, classes, np.array(places, np.int64))
@@ -72,8 +72,8 @@ class Tallies(NamedTuple):
             "families": [Family(family).name for family in np.unique(self.families)],
             "family_of": np.unique(self.families, return_inverse=True)[1],
             "moments": dict(vars(self.moments)),
-            "categories": self.coding.categories,
-            "cuts": self.coding.cuts,
+            "categories": self.encoder.categories,
+            "cuts": self.encoder.cuts,
             "singles": self.counts.singles,
             "pairs": self.counts.pairs,
         }
@@ -85,15 +85,15 @@ class Tallies(NamedTuple):
             int(j): distinct_labels(v, "categories") if len(v) else v for j, v in stored["categories"].items()
         }
         cuts = {j: stored_array(v, (max(categories[j].size - 1, 0),)) for j, v in stored["cuts"].items()}
-        coding, shapes = Coding(categories, cuts), [(classes,), *[(classes, d)] * 3]
+        encoder, shapes = Encoder(categories, cuts), [(classes,), *[(classes, d)] * 3]
         coded = np.arange(d) if paired else np.flatnonzero(families == Family.categorical)
-        if families.shape != (d,) or not np.array_equal(coding.columns, coded):
+        if families.shape != (d,) or not np.array_equal(encoder.columns, coded):
             raise ValueError("the families do not match the columns")
         moments = Moments(*map(stored_array, (stored["moments"][name] for name in Moments.__annotations__), shapes))
-        slots = Slots(coding.sizes)
+        slots = Slots(encoder.sizes)
         singles = stored_array(stored["singles"], (classes, slots.total))
         pairs = stored_array(stored["pairs"], (classes, slots.lines[-1] if paired else 0))
-        return cls(families, moments, coding, Counts(slots, singles, pairs))
+        return cls(families, moments, encoder, Counts(slots, singles, pairs))
 
 
 def check_size(sizes: dict[int, int], classes: int, paired: bool, table: Table) -> None:
@@ -104,7 +104,7 @@ def check_size(sizes: dict[int, int], classes: int, paired: bool, table: Table) 
         widest = max(sizes, key=sizes.__getitem__)
         raise ValueError(
             f"The tables would take {needed / 2**30:.1f} GB, over the limit of {MOST_TABLE_BYTES >> 30} GB. Of the "
-            f"{len(sizes)} columns, {table.column(widest)} has the most categories: {sizes[widest]}. "
+            f"{len(sizes)} columns, {table.column_name(widest)} has the most categories: {sizes[widest]}. "
             "Leave it out if it is an identifier, or group its rare values."
         )
 
@@ -113,22 +113,32 @@ def added(parts: Sequence[tuple[Tallies, Array, Array]], classes: int, paired: b
     """The sum of tallies, each with the places of its classes and of its columns. `table` only names columns."""
     families, shown = parts[0][0].families.copy(), np.zeros(table.n_columns, bool)
     values: dict[int, list[Any]] = {}
+    cuts: dict[int, Array] = {}
     for tallies, _, columns in parts:
         if (clash := np.flatnonzero(shown[columns] & tallies.shown & (families[columns] != tallies.families))).size:
             names = Family(families[columns[clash[0]]]).name, Family(tallies.families[clash[0]]).name
             raise ValueError(
-                f"The {table.column(columns[clash[0]])} is {names[0]} in one fit and {names[1]} in another."
+                f"The {table.column_name(columns[clash[0]])} is {names[0]} in one fit and {names[1]} in another."
             )
         families[columns[tallies.shown]], shown[columns[tallies.shown]] = tallies.families[tallies.shown], True
-        for j, own in tallies.coding.categories.items():
-            if (target := int(columns[j])) in parts[0][0].coding.categories:
-                parts[0][0].coding.refuse_other_type(target, own.tolist(), table)
+        for j, own in tallies.encoder.categories.items():
+            if (target := int(columns[j])) in parts[0][0].encoder.categories:
+                parts[0][0].encoder.refuse_other_type(target, own.tolist(), table.column_name(target))
+            if j in tallies.encoder.cuts and own.size:
+                if not np.array_equal(
+                    cuts.setdefault(target, tallies.encoder.cuts[j]), tallies.encoder.cuts[j]
+                ) or values.get(target, own.tolist()) not in ([], own.tolist()):
+                    raise ValueError(
+                        f"The fits cannot be added up: {table.column_name(target)} is binned by quantiles, which "
+                        'differ between them. Fit all rows at once, or bin it yourself and call it "categorical".'
+                    )
+                values[target] = []
             values.setdefault(target, []).extend(own.tolist())
     coded = range(families.size) if paired else np.flatnonzero(families == Family.categorical).tolist()
-    coding = Coding({j: sorted_categories(values.get(j, ())) for j in coded})
-    check_size(dict(zip(coded, coding.sizes.tolist(), strict=True)), classes, paired, table)
-    counts, moments = Counts.zeros(Slots(coding.sizes), classes, paired), []
+    encoder = Encoder({j: sorted_categories(values.get(j, ())) for j in coded}, cuts)
+    check_size(dict(zip(coded, encoder.sizes.tolist(), strict=True)), classes, paired, table)
+    counts, moments = Counts.zeros(Slots(encoder.sizes), classes, paired), []
     for tallies, places, columns in parts:
-        tallies._add_counts_to(counts, coding, places, columns)
+        tallies._add_counts_to(counts, encoder, places, columns)
         moments.append(tallies.moments.reordered(np.argsort(columns).tolist()).placed(places, classes, DIAGONAL))
-    return Tallies(families, sum(moments[1:], moments[0]), coding, counts)
+    return Tallies(families, sum(moments[1:], moments[0]), encoder, counts)

@@ -1,6 +1,7 @@
 """The Gaussian classifier."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,25 +10,19 @@ from numpy.typing import ArrayLike
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_number, check_option
 from fastbayes._core.covariance import covariances_of
-from fastbayes._core.data import Batch, labelled_data, moments_of
+from fastbayes._core.data import Batch, labelled_batch, labelled_data, moments_of
 from fastbayes._core.em import Limits, reported
-from fastbayes._core.labels import (
-    all_classes,
-    check_weights,
-    encode_labels,
-    places_of,
-    unite_classes,
-    warn_if_normalised,
-)
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.moments import STRUCTURES, Moments, Structure, collect, scatter_shape
 from fastbayes._core.results import score_table
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import stored_array
 from fastbayes._core.subspace import Subspace
-from fastbayes._runtime.arrays import FLOAT64, Array, read_only
-from fastbayes._runtime.lazy import refuse_lazy
-from fastbayes._runtime.table import training_table
-from fastbayes.models.base import Outline
+from fastbayes._input.containers import refuse_lazy
+from fastbayes._input.gate import as_table
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.labels import all_classes, unite_classes, warn_if_normalised
+from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.gaussian import quadric
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians, Tails
@@ -39,12 +34,12 @@ from fastbayes.models.gaussian.estimation import (
     estimate,
     predictive_tails,
 )
-from fastbayes.models.gaussian.family import GaussianFamily
+from fastbayes.models.gaussian.family import GaussianDensities, GaussianFamily
 from fastbayes.models.gaussian.gaps import fit_with_gaps
 from fastbayes.models.gaussian.parameters import check_covariances, check_means, known_covariances
 from fastbayes.models.gaussian.parts import GaussianParts
-from fastbayes.models.gaussian.scoring import GaussianScores
 from fastbayes.models.gaussian.shrinkage import choose_shares
+from fastbayes.models.state import FitMetadata, rows_by_class
 
 
 class GaussianClassifier(GaussianFamily):
@@ -94,9 +89,8 @@ class GaussianClassifier(GaussianFamily):
            [0.5  , 0.5  ]])
     """
 
-    _gaussians: Gaussians
     _moments: Moments | None  # None when no more rows can be added
-    shrinkage_: Array
+    shrinkage_ = Fitted[Array]()
     pooled_shrinkage_: float
     n_iter_: int
     converged_: bool
@@ -152,9 +146,11 @@ class GaussianClassifier(GaussianFamily):
         >>> model.predict([0.5, 2.5]).tolist()
         ['noise', 'signal']
         """
+        means, classes, names = rows_by_class(means, classes, "means")
         centres = check_means(means)
-        structure, values = check_covariances(covariances, variances, centres)
-        outline, priors, order = Outline.of_known(classes, priors, *centres.shape)
+        labels = range(len(centres)) if classes is None else classes, names or range(centres.shape[1])
+        structure, values = check_covariances(covariances, variances, centres, *labels)
+        outline, priors, order = FitMetadata.of_known(classes, priors, len(centres), centres.shape[1], names)
         stack = known_covariances(values[order] if len(values) > 1 else values, centres, outline.classes)
         model = cls(structure, priors=priors)
         return model._become(Gaussians(centres[order], stack), outline, None, Shares(np.zeros(len(centres))))
@@ -178,7 +174,7 @@ class GaussianClassifier(GaussianFamily):
             shares = choose_shares(read, batch.codes, batch.weights, moments, structure)
         else:
             shares = self._fixed_shares()
-        outline = Outline(classes, moments.weights / moments.weights.sum(), table.n_columns, table.names)
+        outline = FitMetadata(classes, moments.weights / moments.weights.sum(), table.n_columns, table.names)
         if outcome is None:
             return self._estimate(moments, outline, shares, rows=table.n_rows)
         progress = {"n_iter": outcome.n_iter, "converged": outcome.converged}
@@ -193,9 +189,8 @@ class GaussianClassifier(GaussianFamily):
         """
         structure = self._structure()
         self._check_additive("partial_fit")
-        table = self._read(X) if self._learned else training_table(X)
-        weights = check_weights(sample_weight, table.n_rows, all_zero=bool(self._learned))
-        found, codes = encode_labels(y, table.n_rows, weights)
+        read = self._read if self._learned else as_table
+        (table, codes, weights), found = labelled_batch(X, y, sample_weight, read, whole=not self._learned)
         parts = [(self.classes_, self._moments)] if self._learned else []
         if found.size:
             moments = collect(table, codes, weights, found.size, structure)
@@ -203,7 +198,7 @@ class GaussianClassifier(GaussianFamily):
                 raise self._needs_passes("partial_fit", "X has missing cells")
             parts.append((found, moments))
         parts += [(declared, None) for declared in self._declared(classes)]
-        return self._add_up(parts, self._outline.names if self._learned else table.names, "partial_fit")
+        return self._add_up(parts, self._columns.names if self._learned else table.names, "partial_fit")
 
     def merge(self, other: "GaussianClassifier") -> Self:
         """A new model, as if fitted to the rows of both. It has this model's parameters."""
@@ -216,22 +211,25 @@ class GaussianClassifier(GaussianFamily):
             model._check_additive("merge")
         assert other._moments is not None
         parts = [(self.classes_, self._moments), (other.classes_, other._moments.reordered(self._columns_in(other)))]
-        return copy.copy(self)._add_up(parts, self._outline.names or other._outline.names, "merge")
+        return copy.copy(self)._add_up(parts, self._columns.names or other._columns.names, "merge")
 
-    @property
+    @Fitted
     def means_(self) -> Array:
-        self._check_fitted()
-        return read_only(self._gaussians.means)
+        return self._gaussians.means
 
-    @property
+    @Fitted
     def covariances_(self) -> Array:
         classes, d = self.means_.shape
         return np.broadcast_to(self._gaussians.covariances.matrices(), (classes, d, d))
 
-    @property
+    @Fitted
     def variances_(self) -> Array:
         shape, values = self.means_.shape, self._gaussians.covariances.values
         return np.broadcast_to(values if values.ndim == 2 else np.diagonal(values, axis1=1, axis2=2), shape)
+
+    @Fitted
+    def rank_(self) -> int:
+        return self._gaussians.subspace.rank
 
     @rowwise
     def mahalanobis(self, X: Any) -> Array:
@@ -241,7 +239,7 @@ class GaussianClassifier(GaussianFamily):
             squares = block[: scorer.classes, :count]
             np.sqrt(np.abs(squares, out=squares), out=squares)
 
-        return score_table(self._read(X), self._unweighted[FLOAT64, Purpose.DISTANCE], root)
+        return score_table(self._read(X), self._state.unweighted[FLOAT64, Purpose.DISTANCE], root)
 
     @rowwise
     def decision_function(self, X: Any, noise_var: Any = None) -> Array:
@@ -256,7 +254,10 @@ class GaussianClassifier(GaussianFamily):
         When the classes share a covariance, the terms that they have in common are left out, and g is linear.
         """
         (place,) = self._places(k=k)
-        return quadric.discriminant(self._gaussians, place, self._scorers.log_weights[place])
+        return replace(
+            quadric.discriminant(self._gaussians, place, self._state.scorers.log_weights[place]),
+            names=self._columns.names,
+        )
 
     def boundary(self, i: Any, j: Any) -> quadric.Quadric:
         """The coefficients of ln P(i | x) - ln P(j | x), for the classes labelled i and j. Positive favours i."""
@@ -265,27 +266,21 @@ class GaussianClassifier(GaussianFamily):
             raise ValueError(
                 f"There is no boundary between {i!r} and {j!r}: name two classes, one with a positive prior."
             )
-        log_priors = self._scorers.log_weights
-        return quadric.boundary(self._gaussians, first, second, log_priors[first] - log_priors[second])
+        log_priors = self._state.scorers.log_weights
+        log_odds = log_priors[first] - log_priors[second]
+        return replace(quadric.boundary(self._gaussians, first, second, log_odds), names=self._columns.names)
 
     def _places(self, **labels: Any) -> list[int]:
         self._check_fitted()
         if self._gaussians.tails is not None:
             raise ValueError("With predictive=True the discriminants are not quadratic. Use decision_function.")
-        return [int(places_of([label], self.classes_, argument)[0]) for argument, label in labels.items()]
-
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        return self._gaussians.draw(k, n, rng)
+        return [int(indices_of([label], self.classes_, argument)[0]) for argument, label in labels.items()]
 
     @classmethod
     def _of_gaussians(cls, covariance: str, gaussians: Gaussians, weights: Array, names: Any) -> Self:
         """A known model whose classes are numbered."""
-        outline = Outline(np.arange(weights.size), weights, gaussians.columns, names, known=True)
+        outline = FitMetadata(np.arange(weights.size), weights, gaussians.columns, names, known=True)
         return cls(covariance)._become(gaussians, outline, None, Shares(np.zeros(weights.size)))
-
-    def _with_gaussians(self, gaussians: Gaussians) -> Self:
-        outline, shares = self._outline._replace(known=True), Shares(self.shrinkage_, self.pooled_shrinkage_)
-        return self._become(gaussians, outline, None, shares, self.n_iter_, self.converged_, self.priors_)
 
     def _structure(self) -> Structure:
         """The covariance structure, once all parameters are checked."""
@@ -315,7 +310,7 @@ class GaussianClassifier(GaussianFamily):
             raise self._needs_passes(method, 'shrinkage is "auto"')
         if not self._learned:
             return
-        if self._outline.known:
+        if self._state.metadata.known:
             raise ValueError(f"{method} cannot be used: the model was made from parameters, and has no rows to add to.")
         if self._moments is None:
             raise self._needs_passes(method, "the model was fitted to rows with missing cells")
@@ -333,13 +328,13 @@ class GaussianClassifier(GaussianFamily):
         total = sum(placed[1:], placed[0])
         if structure.dense and total.has_gaps:
             raise self._needs_passes(method, "a column is missing from some of the rows")
-        outline = Outline(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
+        outline = FitMetadata(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
         return self._estimate(total, outline, self._fixed_shares())
 
     def _estimate(
         self,
         moments: Moments,
-        outline: Outline,
+        outline: FitMetadata,
         shares: Shares,
         forced: Borrowers = NO_BORROWERS,
         rows: int = 0,
@@ -356,23 +351,20 @@ class GaussianClassifier(GaussianFamily):
     def _become(
         self,
         gaussians: Gaussians,
-        outline: Outline,
+        outline: FitMetadata,
         moments: Moments | None,
         shares: Shares,
         n_iter: int = 1,
         converged: bool = True,
         priors: Array | None = None,
     ) -> Self:
-        return self._install(
-            GaussianScores(gaussians),
+        return self._set_densities(
+            GaussianDensities(GaussianParts.one_each(gaussians)),
             outline,
             priors,
-            _gaussians=gaussians,
-            _parts=GaussianParts(gaussians, np.arange(gaussians.classes), np.zeros(gaussians.classes)),
             _moments=moments,
-            shrinkage_=read_only(np.asarray(shares.classes)),
+            shrinkage_=np.asarray(shares.classes),
             pooled_shrinkage_=shares.pooled,
-            rank_=gaussians.subspace.rank,
             n_iter_=n_iter,
             converged_=converged,
         )
@@ -385,7 +377,7 @@ class GaussianClassifier(GaussianFamily):
             "spread": gaussians.subspace.spread,
             "redundant": gaussians.subspace.redundant,
             "tails": None if gaussians.tails is None else gaussians.tails._asdict(),
-            "moments": None if self._moments is None else dict(vars(self._moments)),
+            "moments": None if self._moments is None or self._state.metadata.known else dict(vars(self._moments)),
             "shrinkage": self.shrinkage_,
             "pooled_shrinkage": self.pooled_shrinkage_,
             "n_iter": self.n_iter_,
@@ -393,7 +385,7 @@ class GaussianClassifier(GaussianFamily):
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        outline, priors = self._stored_outline(fitted)
+        outline, priors = FitMetadata.restored(fitted)
         k, d = outline.classes.size, outline.n_columns
         stacks = (k, d, d), (1, d, d), (k, d), (1, d)
         redundant = stored_array(fitted["redundant"], (d, min(np.shape(fitted["redundant"])[-1], d)))

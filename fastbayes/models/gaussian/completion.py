@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbayes._core.covariance import DenseCovariances
+from fastbayes._core.covariance import DenseCovariances, projection_cost
 from fastbayes._kernels.gaps import complete_rows
 from fastbayes._runtime.arrays import Array
+from fastbayes._runtime.threads import short_spans
 from fastbayes.models.gaussian.densities import Gaussians
 
 _UNWANTED = np.empty((0, 0))
@@ -36,7 +37,9 @@ def completed(
     (places, free), work, total = np.empty((2, d), np.int64), np.empty((d + 1, 2 * d)), np.zeros(1)
     spread, own = np.zeros(axes.shape), np.zeros(rows.shape) if variances else _UNWANTED
     weights = np.ones(len(rows)) if weights is None else weights
-    complete_rows(deviations, codes, weights, axes, d - subspace.rank, work, places, free, spread, total, own)
+    for span in short_spans(len(rows), projection_cost(rows)):
+        given = deviations[span], codes[span], weights[span], axes, d - subspace.rank
+        complete_rows(*given, work, places, free, spread, total, own[span])
     deviations *= subspace.spread
     deviations += means
     own = own * subspace.unit**2 if variances else own

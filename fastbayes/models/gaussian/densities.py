@@ -37,7 +37,8 @@ class Gaussians:
     def __init__(
         self, means: Array, covariances: Covariances, tails: Tails | None = None, collapse: bool = True
     ) -> None:
-        self.means, self.covariances, self.tails = means, covariances.collapsed() if collapse else covariances, tails
+        self.means, self.tails = np.ascontiguousarray(means), tails
+        self.covariances = covariances.collapsed() if collapse else covariances
         self.subspace = covariances.subspace
         self.classes, self.columns = means.shape
         # Rows are centred before they are whitened, or a large origin would cost digits. A median, since one far

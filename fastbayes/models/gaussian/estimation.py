@@ -27,7 +27,7 @@ class Borrowers(NamedTuple):
     pooled: bool = False
 
 
-class Estimate(NamedTuple):
+class GaussianEstimate(NamedTuple):
     means: Array
     covariances: Covariances
     shares: Shares
@@ -39,7 +39,7 @@ NO_SHARES, NO_BORROWERS = Shares(), Borrowers()
 
 def estimate(
     moments: Moments, structure: Structure, ddof: int, shares: Shares = NO_SHARES, forced: Borrowers = NO_BORROWERS
-) -> Estimate:
+) -> GaussianEstimate:
     """Maximum likelihood, shrunk by `shares`. The `forced` covariances borrow even if they do not look singular."""
     centre, total = checked_totals(moments)
     means = np.where(moments.counts > 0, moments.means, centre)
@@ -69,7 +69,7 @@ def estimate(
     )
     pooled_share = float(lent[0] + (1 - lent[0]) * shares.pooled * structure.dense)
     if not structure.per_class:
-        return Estimate(
+        return GaussianEstimate(
             means, pooled, Shares(np.full(len(means), pooled_share), pooled_share), Borrowers(False, pooled_borrows[0])
         )
 
@@ -79,7 +79,7 @@ def estimate(
     wanted = np.broadcast_to(shares.classes, weight.shape)
     stack = kind(_blend(own, pooled.values, wanted) if wanted.any() else own, subspace)
     stack, lent, borrows = _regular(stack, own, pooled.values, wanted, weight, forced.classes)
-    return Estimate(means, stack, Shares(lent, pooled_share), Borrowers(borrows, pooled_borrows[0]))
+    return GaussianEstimate(means, stack, Shares(lent, pooled_share), Borrowers(borrows, pooled_borrows[0]))
 
 
 def checked_totals(moments: Moments) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ def checked_totals(moments: Moments) -> tuple[Array, Array]:
     return centre, total
 
 
-def predictive_tails(moments: Moments, fitted: Estimate, structure: Structure, ddof: int) -> Tails:
+def predictive_tails(moments: Moments, fitted: GaussianEstimate, structure: Structure, ddof: int) -> Tails:
     """The Student-t that a new row follows under Jeffreys' prior. A borrowed share counts as that many more rows."""
     subspace, classes = fitted.covariances.subspace, int(np.count_nonzero(moments.weights))
     n = moments.counts if structure.per_class and not structure.dense else moments.weights[:, None]

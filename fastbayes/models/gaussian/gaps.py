@@ -13,12 +13,12 @@ from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import borrow
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.estimation import Borrowers, Estimate, estimate
+from fastbayes.models.gaussian.estimation import Borrowers, GaussianEstimate, estimate
 
 
 def fit_with_gaps(
     data: Data, observed: Moments, structure: Structure, limits: Limits
-) -> Outcome[tuple[Moments, Estimate]]:
+) -> Outcome[tuple[Moments, GaussianEstimate]]:
     """The expected moments of the complete rows, and the estimate from them, starting from the `observed` columns."""
     classes = len(observed.means)
     start = _independent_columns(observed, structure)
@@ -30,7 +30,7 @@ def fit_with_gaps(
     rows_shown = shown * np.maximum(observed.weights, data.total(partial(_weighted_rows, classes=classes)))
     thin = Borrowers(~(rows_shown > subspace.rank + 0.5), False)
 
-    def step(state: tuple[Moments, Estimate]) -> tuple[tuple[Moments, Estimate], float]:
+    def step(state: tuple[Moments, GaussianEstimate]) -> tuple[tuple[Moments, GaussianEstimate], float]:
         fitted = state[1]
         gaussians = Gaussians(fitted.means, fitted.covariances, collapse=False)
         moments, spread, log_likelihood = data.total(partial(_expected, gaussians=gaussians, structure=structure))

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, Scorer, whole_block
+from fastbayes._core.blocks import Densities, Purpose, Scorer, whole_block
 from fastbayes._core.covariance import DenseCovariances, covariances_of
 from fastbayes._core.subspace import Subspace, rank_tolerance
+from fastbayes._input.values import CellError, refuse_infinity
 from fastbayes._kernels.noise import noisy_dense, noisy_diagonal
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import CellError, refuse_infinity
 from fastbayes._runtime.vectors import NARROW
 from fastbayes._runtime.workspace import Workspace, round_up
 from fastbayes.models.gaussian.careful import rescaled, scores_of_distances
@@ -110,3 +110,8 @@ class _NoisyScorer(Scorer):
             out[2] += (np.log(noise) - 2 * np.log(subspace.unit) - np.log(_LOUDEST)).sum(axis=1, where=clipped) / 2
         np.subtract(subspace.rank, out[3], out=out[3])
         return out
+
+
+def noisy_scores(gaussians: Gaussians, variances: Array | None) -> Densities:
+    """As `ClassScores.with_noise`."""
+    return NoisyScores(gaussians) if variances is None else GaussianScores(noisy(gaussians, variances, "noise_var"))

@@ -1,13 +1,15 @@
 """Checking means and covariances that users give."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fastbayes._core.covariance import Covariances, covariances_of
 from fastbayes._core.subspace import Subspace
+from fastbayes._input.labelled import by_label, in_order
+from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import as_real
 from fastbayes.models.gaussian.estimation import LARGEST_VARIANCE, SMALLEST_VARIANCE
 
 _ASYMMETRY = 1e-6  # in correlations; allows for matrices computed in float32
@@ -24,13 +26,19 @@ def check_means(means: Any) -> Array:
     return values.reshape(len(values), -1)
 
 
-def check_covariances(covariances: Any, variances: Any, means: Array) -> tuple[str, Array]:
-    """The name of the structure, and the `values` of a stack of covariances."""
+def check_covariances(covariances: Any, variances: Any, means: Array, labels: Any, names: Any) -> tuple[str, Array]:
+    """The name of the structure, and the `values` of a stack of covariances. Labelled ones are matched to the
+    classes' `labels` and the columns' `names`."""
     classes, d = means.shape
     if (covariances is None) == (variances is None):
         raise ValueError("Give either covariances or variances, not both or neither.")
     argument = "covariances" if variances is None else "variances"
-    values = as_real(covariances if variances is None else variances, argument)
+    given = covariances if variances is None else variances
+    first = next(iter((by_label(given) or {}).values()), None)
+    inner = [names] * _depth(first)
+    values = in_order(
+        given, [names if variances is None and len(inner) < 2 else labels, *inner], argument, "classes and columns"
+    )
     if values.ndim == 0:
         structure, values = "isotropic", np.full((1, d), values)
     elif variances is not None and values.shape in ((classes,), (classes, d)):
@@ -46,6 +54,10 @@ def check_covariances(covariances: Any, variances: Any, means: Array) -> tuple[s
     if not ((diagonals >= SMALLEST_VARIANCE) & (diagonals <= LARGEST_VARIANCE)).all():
         raise ValueError(f"{argument} must be positive definite, with every variance between 1e-280 and 1e280.")
     return structure, _symmetric(values, argument) if values.ndim == 3 else values
+
+
+def _depth(value: Any) -> int:
+    return 1 + _depth(next(iter(value.values()), 0)) if isinstance(value, Mapping) else np.ndim(value)
 
 
 def check_noise(cov: Any, d: int, argument: str) -> Array:

@@ -18,6 +18,10 @@ class GaussianParts(NamedTuple):
     owners: Array
     log_shares: Array
 
+    @classmethod
+    def one_each(cls, gaussians: Gaussians) -> "GaussianParts":
+        return cls(gaussians, np.arange(gaussians.classes), np.zeros(gaussians.classes))
+
     def merged(self, densities: Densities) -> Densities:
         """The classes' densities, from the parts'."""
         return densities if self.owners[-1] == self.owners.size - 1 else _Merged(self, densities)

@@ -9,6 +9,7 @@ from fastbayes._kernels.labels import number_values
 from fastbayes._kernels.moments import sort_by_class
 from fastbayes._kernels.patterns import GROUP, MOST_CORRECTION, WORD, add_corrections, correct_for_gaps, fill_gaps
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
+from fastbayes._runtime.threads import short_spans
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, lane_count, round_up
 from fastbayes.models.gaussian.densities import LOG_2PI, Gaussians
 
@@ -71,7 +72,9 @@ class Patterns:
         gaps, row = space.array("gaps", (d,), INT64), space.array("gap row", (1, d + lanes + GROUP), FLOAT64)
         work = space.array("factors", (most * (most + 3) // 2 + 1, GROUP), FLOAT64)
         out = space.array("corrections", (-(-self.classes // GROUP), count, GROUP), FLOAT64)
-        correct_for_gaps(rows, *self.arguments, ends[:found], order, gaps, row, work, out)
+        for span in short_spans(found, most**3 * len(out) * GROUP // 3):
+            first = ends[span.start - 1] if span.start else 0
+            correct_for_gaps(rows, *self.arguments, ends[span] - first, order[first:], gaps, row, work, out)
         return (
             add_corrections(out, self.classes, self.zeros, space.array("eight", (GROUP, lanes), FLOAT64), block)
             and tame

@@ -1,18 +1,21 @@
 """Discriminant functions and decision boundaries, as coefficients."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fastbayes._core.rowwise import TakesRows, rowwise
+from fastbayes._input.containers import unwrapped_rows
+from fastbayes._input.gate import as_table
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import as_table
 from fastbayes.models.gaussian.densities import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
-class Quadric:
+class Quadric(TakesRows):
     """The function g(x) = x' quadratic x + linear' x + constant. Call it on rows to evaluate it.
 
     Attributes
@@ -23,6 +26,8 @@ class Quadric:
     constant : float
     roots : array of shape (0,), (1,) or (2,), or None
         In one dimension, the points where g is zero, in order.
+    names : list or None
+        The columns, by which a frame is matched.
 
     Examples
     --------
@@ -38,14 +43,19 @@ class Quadric:
     roots: Array | None
     # The same function about a point near the data, where evaluating it loses no digits: origin, linear, constant.
     _local: tuple[Array, Array, float] = field(repr=False)
+    names: Sequence[Hashable] | None = field(default=None, repr=False)
 
+    @rowwise
     def __call__(self, X: Any) -> Array:
         origin, linear, constant = self._local
-        table = as_table(X, one_column=origin.size == 1)
+        table = as_table(X, self.names, one_column=origin.size == 1)
         if table.n_columns != origin.size:
             raise ValueError(f"X has {table.n_columns} features, but this function takes {origin.size}.")
         rows = table.read(0, table.n_rows, FLOAT64) - origin
-        return ((rows @ self.quadratic + linear) * rows).sum(axis=1) + constant
+        return (((rows @ self.quadratic + linear) * rows).sum(axis=1) + constant).astype(table.dtype, copy=False)
+
+    def _unwrapped(self, X: Any) -> Any:
+        return unwrapped_rows(X, self.names)
 
 
 def discriminant(gaussians: Gaussians, k: int, log_prior: float) -> Quadric:

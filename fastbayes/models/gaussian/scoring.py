@@ -11,10 +11,10 @@ from fastbayes._core.blocks import Purpose, Scorer, whole_block
 from fastbayes._core.covariance import DenseCovariances
 from fastbayes._core.packing import pack_affine, pack_triangles
 from fastbayes._core.results import narrow
+from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.gaussian import diagonal_scores, linear_scores, quadratic_scores
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
-from fastbayes._runtime.table import refuse_infinity
 from fastbayes._runtime.workspace import Workspace, round_up
 from fastbayes.models.gaussian.careful import careful_scores
 from fastbayes.models.gaussian.densities import Gaussians

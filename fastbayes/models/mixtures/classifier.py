@@ -7,18 +7,18 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.data import Batch, Data, labelled_data, rows_of_class
 from fastbayes._core.em import reported
-from fastbayes._core.labels import places_of
-from fastbayes._core.priors import by_label, log_of
-from fastbayes._runtime.arrays import Array, read_only
-from fastbayes._runtime.views import Picked
-from fastbayes.models.base import Outline
+from fastbayes._core.fitted import Fitted
+from fastbayes._core.priors import log_of
+from fastbayes._input.labelled import by_label, indices_of
+from fastbayes._input.views import Picked
+from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.family import GaussianFamily
+from fastbayes.models.gaussian.family import GaussianDensities, GaussianFamily
 from fastbayes.models.gaussian.parts import GaussianParts
-from fastbayes.models.gaussian.scoring import GaussianScores
 from fastbayes.models.mixtures.components import Components, Setting, free_parameters
-from fastbayes.models.mixtures.fitting import Fit, Group, Search, check_size, run_em
+from fastbayes.models.mixtures.fitting import Fit, Group, MixtureSearch, check_size, run_em
+from fastbayes.models.state import FitMetadata
 
 
 class MixtureClassifier(GaussianFamily):
@@ -52,9 +52,7 @@ class MixtureClassifier(GaussianFamily):
     (array([2, 2]), array([0, 1]))
     """
 
-    _components: GaussianClassifier  # with each component as a class of its own
-    _shares: Array
-    n_components_: Array
+    _shares: Array  # each component's weight in its class
     n_iter_: int
     converged_: bool
 
@@ -83,7 +81,7 @@ class MixtureClassifier(GaussianFamily):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, d) and labels y, of which some may be missing."""
-        search, (data, classes) = Search.of(self), labelled_data(X, y, sample_weight, partial=True)
+        search, (data, classes) = MixtureSearch.of(self), labelled_data(X, y, sample_weight, partial=True)
         groups, sizes, table = (
             [rows_of_class(data, k) for k in range(classes.size + 1)],
             self._sizes(classes),
@@ -108,34 +106,35 @@ class MixtureClassifier(GaussianFamily):
         joint = fits[0].components if len(fits) == 1 else _joined(fits, groups, setting)
         outcome = reported(max((fit.outcome for fit in fits), key=lambda each: (not each.converged, each.n_iter)), "EM")
         frequencies = np.add.reduceat(joint.weights, np.cumsum(counts) - counts)
-        outline = Outline(classes, frequencies, table.n_columns, table.names)
+        outline = FitMetadata(classes, frequencies, table.n_columns, table.names)
         gaussians = Gaussians(joint.gaussians.means, joint.gaussians.covariances)
         shares = joint.weights / frequencies.repeat(counts)
         return self._become(gaussians, shares, counts, outline, outcome.n_iter, outcome.converged)
 
-    @property
+    @Fitted
+    def n_components_(self) -> Array:
+        return np.bincount(self._state.densities.parts.owners)
+
+    @Fitted
     def weights_(self) -> list[Array]:
-        self._check_fitted()
         return self._by_class(self._shares)
 
-    @property
+    @Fitted
     def means_(self) -> list[Array]:
-        self._check_fitted()
-        return self._by_class(self._components.means_)
+        return self._by_class(self._gaussians.means)
 
-    @property
+    @Fitted
     def covariances_(self) -> list[Array]:
-        self._check_fitted()
-        return self._by_class(self._components.covariances_)
+        count, d = self._gaussians.means.shape
+        return self._by_class(np.broadcast_to(self._gaussians.covariances.matrices(), (count, d, d)))
 
     def _by_class(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum(self.n_components_)[:-1])
 
     def _sizes(self, classes: Array) -> list[int | None]:
-        given = self.n_components
-        if by_label(given):
-            given = dict(given.items())
-            places_of(given, classes, "n_components")
+        given = by_label(self.n_components) or self.n_components
+        if isinstance(given, dict):
+            indices_of(given, classes, "n_components")
             given = [given.get(label, "auto") for label in classes.tolist()]
         if np.ndim(given) == 0:
             return [check_size(given)] * classes.size
@@ -143,44 +142,26 @@ class MixtureClassifier(GaussianFamily):
             raise ValueError(f"n_components must have one entry for each of the {classes.size} classes; got {given}.")
         return [check_size(size) for size in given]
 
-    def _draw(self, k: int, n: int, rng: np.random.Generator) -> Array:
-        first, edges = int(self.n_components_[:k].sum()), np.cumsum(self.weights_[k])[:-1]
-        parts, gaussians = first + np.searchsorted(edges, rng.random((n, 1))[:, 0]), self._parts.gaussians
-        rows = rng.standard_normal((n, gaussians.columns))
-        for part in range(first, first + edges.size + 1):
-            rows[parts == part] = gaussians.covariances.colour(part, rows[parts == part]) + gaussians.means[part]
-        return rows
-
-    def _with_gaussians(self, gaussians: Gaussians) -> Self:
-        outline, shares = self._outline._replace(known=True), self._shares
-        return self._become(gaussians, shares, self.n_components_, outline, self.n_iter_, self.converged_, self.priors_)
-
     def _become(
         self,
         gaussians: Gaussians,
         shares: Array,
         counts: Array,
-        outline: Outline,
+        outline: FitMetadata,
         n_iter: int,
         converged: bool,
         priors: Array | None = None,
     ) -> Self:
         parts = GaussianParts(gaussians, np.arange(counts.size).repeat(counts), log_of(shares))
-        return self._install(
-            parts.merged(GaussianScores(gaussians)),
-            outline,
-            priors,
-            _parts=parts,
-            _components=GaussianClassifier._of_gaussians(self.covariance, gaussians, shares / shares.sum(), None),
-            _shares=read_only(shares),
-            n_components_=read_only(counts),
-            n_iter_=n_iter,
-            converged_=converged,
+        return self._set_densities(
+            _MixtureDensities(parts), outline, priors, _shares=shares, n_iter_=n_iter, converged_=converged
         )
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | {
-            "components": self._components,
+            "components": GaussianClassifier._of_gaussians(
+                self.covariance, self._gaussians, self._shares / self._shares.sum(), None
+            ),
             "shares": self._shares,
             "counts": self.n_components_,
             "n_iter": self.n_iter_,
@@ -188,12 +169,25 @@ class MixtureClassifier(GaussianFamily):
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        (outline, priors), gaussians = self._stored_outline(fitted), fitted["components"]._gaussians
+        (outline, priors), gaussians = FitMetadata.restored(fitted), fitted["components"]._gaussians
         counts, shares = np.array(fitted["counts"], np.int64), np.array(fitted["shares"], np.float64)
         fits = counts.shape == priors.shape and counts.min() > 0 and shares.shape == (counts.sum(),)
         if not fits or gaussians.means.shape != (shares.size, outline.n_columns):
             raise ValueError("the components do not match the classes")
         self._become(gaussians, shares, counts, outline, fitted["n_iter"], fitted["converged"], priors)
+
+
+class _MixtureDensities(GaussianDensities):
+    def sample_class(self, k: int, n: int, rng: Any) -> Array:
+        gaussians, members = self.gaussians, np.flatnonzero(self.parts.owners == k)
+        edges = np.cumsum(np.exp(self.parts.log_shares[members]))[:-1]
+        chosen, rows = (
+            members[np.searchsorted(edges, rng.random((n, 1))[:, 0])],
+            rng.standard_normal((n, gaussians.columns)),
+        )
+        for u in members.tolist():
+            rows[chosen == u] = gaussians.covariances.colour(u, rows[chosen == u]) + gaussians.means[u]
+        return rows
 
 
 def _guessed(batch: Batch, model: GaussianClassifier) -> Batch:
@@ -202,7 +196,7 @@ def _guessed(batch: Batch, model: GaussianClassifier) -> Batch:
     return batch._replace(codes=codes)
 
 
-def _apart(groups: list[Data], sizes: list[Any], classes: Array, setting: Setting, search: Search) -> list[Fit]:
+def _apart(groups: list[Data], sizes: list[Any], classes: Array, setting: Setting, search: MixtureSearch) -> list[Fit]:
     """A mixture for each class's own rows. All draw the same random numbers, so class names do not matter."""
     seed, fits = search.rng.integers(2**63), []
     for k, (size, label) in enumerate(zip(sizes, classes.tolist(), strict=True)):
@@ -226,7 +220,7 @@ def _joined(fits: list[Fit], groups: list[Data], setting: Setting) -> Components
     return Components.fresh(means, values, weights, lenders, setting.subspace)
 
 
-def _together(groups: list[Data], fits: list[Fit], setting: Setting, search: Search) -> Fit:
+def _together(groups: list[Data], fits: list[Fit], setting: Setting, search: MixtureSearch) -> Fit:
     """EM on all rows at once: a labelled row comes from its class's components, an unlabelled one from any."""
     ends = np.cumsum([0] + [fit.components.weights.size for fit in fits]).tolist()
     parts = [*map(slice, ends, ends[1:]), slice(None)]

@@ -93,7 +93,7 @@ def information_criterion(log_likelihood: float, count: int, weight: float, rank
     return free_parameters(count, rank, structure) * math.log(weight) - 2 * log_likelihood
 
 
-class Search(NamedTuple):
+class MixtureSearch(NamedTuple):
     """A mixture estimator's checked parameters."""
 
     structure: Structure
@@ -103,7 +103,7 @@ class Search(NamedTuple):
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, estimator: Any) -> "Search":
+    def of(cls, estimator: Any) -> "MixtureSearch":
         check_option(estimator.covariance, "covariance", STRUCTURES)
         n_init, most = (check_count(getattr(estimator, name), name) for name in ("n_init", "max_components"))
         return cls(

@@ -10,20 +10,25 @@ from sklearn.base import DensityMixin
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.data import Data, unlabelled_data
 from fastbayes._core.em import reported
-from fastbayes._core.labels import check_weights
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.moments import STRUCTURES
 from fastbayes._core.priors import check_priors
-from fastbayes._core.results import score_table
+from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import rowwise
-from fastbayes._runtime.arrays import Array, read_only
-from fastbayes._runtime.table import as_real, as_table
+from fastbayes._input.gate import as_table
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.labels import labels_and_weights
+from fastbayes._input.table import Table
+from fastbayes._input.values import as_real
+from fastbayes._runtime.arrays import Array
 from fastbayes.models.base import Model
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.parts import MergingScorer
 from fastbayes.models.mixtures.components import Components, Setting, free_parameters
-from fastbayes.models.mixtures.fitting import Fit, Group, Search, check_size, information_criterion, run_em
+from fastbayes.models.mixtures.fitting import Fit, Group, MixtureSearch, check_size, information_criterion, run_em
 from fastbayes.models.mixtures.starts import Sample
+from fastbayes.models.state import ModelState, rows_by_class
 
 
 class GaussianMixture(DensityMixin, Model):
@@ -67,7 +72,11 @@ class GaussianMixture(DensityMixin, Model):
     """
 
     _clusters: GaussianClassifier
-    _progress: dict[str, Any]
+    lower_bounds_ = Fitted[list[float]]()
+    bics_ = Fitted[dict[int, float]]()
+    n_components_: int
+    n_iter_: int
+    converged_: bool
 
     def __init__(
         self,
@@ -107,20 +116,20 @@ class GaussianMixture(DensityMixin, Model):
     @rowwise
     def predict(self, X: Any, noise_var: Any = None) -> Array:
         """Each row's likeliest component: shape (rows,). `noise_var` is as for `GaussianClassifier`."""
-        table = self._read(X)
-        return self._clusters.predict(table, noise_var)
+        table, state = self._read_noisy(X, noise_var)
+        return state.chooser.best(table, state.scorers[table.dtype, Purpose.POSTERIOR])
 
     @rowwise
     def predict_proba(self, X: Any, noise_var: Any = None) -> Array:
         """P(component | x): shape (rows, k)."""
-        table = self._read(X)
-        return self._clusters.predict_proba(table, noise_var)
+        table, state = self._read_noisy(X, noise_var)
+        return score_table(table, state.scorers[table.dtype, Purpose.POSTERIOR], to_posteriors)
 
     @rowwise
     def score_samples(self, X: Any, noise_var: Any = None) -> Array:
         """ln p(x) over each row's observed cells: shape (rows,)."""
-        table = self._read(X)
-        table, scorer = self._clusters._prepared(table, noise_var, Purpose.DENSITY)
+        table, state = self._read_noisy(X, noise_var)
+        scorer = state.scorers[table.dtype, Purpose.DENSITY]
         return score_table(table, MergingScorer(scorer, np.array([scorer.classes], np.int64)))[:, 0]
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
@@ -151,41 +160,33 @@ class GaussianMixture(DensityMixin, Model):
     def with_noise(self, cov: Any) -> Self:
         """The mixture of x + noise: see `GaussianClassifier.with_noise`."""
         self._check_fitted()
-        return copy.copy(self)._become(self._clusters.with_noise(cov), self._progress)
+        return copy.copy(self)._become(self._clusters.with_noise(cov), self._progress())
 
-    @property
+    @Fitted
     def weights_(self) -> Array:
-        self._check_fitted()
         return self._clusters.priors_
 
-    @property
+    @Fitted
     def means_(self) -> Array:
-        self._check_fitted()
         return self._clusters.means_
 
-    @property
+    @Fitted
     def covariances_(self) -> Array:
-        self._check_fitted()
         return self._clusters.covariances_
 
-    @property
+    @Fitted
     def precisions_(self) -> Array:
         roots = self.precisions_cholesky_
-        return read_only(roots @ roots.transpose(0, 2, 1))
+        return roots @ roots.transpose(0, 2, 1)
 
-    @property
+    @Fitted
     def precisions_cholesky_(self) -> Array:
         count, d = self.means_.shape
         roots = np.stack([self._clusters._gaussians.covariances.whitening(k).T for k in range(count)])
-        return read_only(np.pad(roots, ((0, 0), (0, 0), (d - roots.shape[2], 0))))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+        return np.pad(roots, ((0, 0), (0, 0), (d - roots.shape[2], 0)))
 
     def _fit(self, data: Data) -> Self:
-        search, size = Search.of(self), check_size(self.n_components)
+        search, size = MixtureSearch.of(self), check_size(self.n_components)
         setting = Setting.of(data, 1, search.structure)
         if self.means_init is None and self.weights_init is None and self.covariances_init is None:
             fit = search.fit(data, size, setting)
@@ -193,20 +194,29 @@ class GaussianMixture(DensityMixin, Model):
             fit = run_em([Group(data)], [self._given_start(data, size, setting, search)], setting, search.limits)
         return self._finish(fit, data.table.names)
 
+    def _read_noisy(self, X: Any, noise_var: Any) -> tuple[Table, ModelState[Any]]:
+        table = self._read(X)
+        return self._clusters._read_noisy(table, noise_var)
+
+    def _progress(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("n_iter_", "converged_", "lower_bounds_", "bics_")}
+
     def _freedom(self) -> tuple[int, Any]:
         return self._clusters._gaussians.subspace.rank, STRUCTURES[self._clusters.covariance]
 
     def _total(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        logs = self.score_samples(self._read(X))
-        if logs.size == 0:
-            raise ValueError("X has no rows, so there is nothing to score.")
-        if (weights := check_weights(sample_weight, logs.size)) is None:
+        _, weights, _ = labels_and_weights(X, None, sample_weight)
+        logs = self.score_samples(X).ravel()
+        if weights is None:
             return float(logs.sum(dtype=np.float64)), logs.size
         return float(logs[weights > 0] @ weights[weights > 0]), float(weights.sum())
 
-    def _given_start(self, data: Data, size: int | None, setting: Setting, search: Search) -> Components:
+    def _given_start(self, data: Data, size: int | None, setting: Setting, search: MixtureSearch) -> Components:
         d = data.table.n_columns
-        means = None if self.means_init is None else as_real(self.means_init, "means_init")
+        means, _, names = rows_by_class(self.means_init, None, "means_init")
+        means = None if means is None else as_real(means, "means_init")
+        if means is not None and names and data.table.names:
+            means = means[:, indices_of(data.table.names, names, "means_init", "columns")]
         if means is None or means.shape != (size, d):
             raise ValueError(f"A start of your own needs means_init of shape (n_components, {d}), and that count.")
         sample = Sample(data, setting.means[0], setting, len(means), search.rng)
@@ -236,17 +246,16 @@ class GaussianMixture(DensityMixin, Model):
         return self._become(GaussianClassifier._of_gaussians(self.covariance, gaussians, weights, names), progress)
 
     def _become(self, clusters: GaussianClassifier, progress: dict[str, Any]) -> Self:
-        return self._learn_columns(
-            clusters._outline,
+        return self._set_columns(
+            clusters._columns,
             _clusters=clusters,
-            _progress=progress,
             n_components_=clusters.classes_.size,
             lower_bound_=progress["lower_bounds_"][-1],
             **progress,
         )
 
     def _export(self) -> dict[str, Any]:
-        return {"clusters": self._clusters, "progress": self._progress}
+        return {"clusters": self._clusters, "progress": self._progress()}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self._become(fitted["clusters"], fitted["progress"])

@@ -9,16 +9,19 @@ from scipy.special import ndtri
 
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.data import unlabelled_data
+from fastbayes._core.fitted import held
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import rowwise
+from fastbayes._input.containers import is_lazy, shape_of, unwrapped_rows
+from fastbayes._input.gate import as_table, column_names, training_table
+from fastbayes._input.table import ArrayTable, Table
+from fastbayes._input.values import refuse_infinity
+from fastbayes._input.views import SideBySide
 from fastbayes._kernels.components import mixture_quantiles
 from fastbayes._kernels.gaussian import linear_scores
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.lazy import is_lazy
-from fastbayes._runtime.table import ArrayTable, Table, as_table, refuse_infinity, training_table
-from fastbayes._runtime.views import SideBySide
 from fastbayes._runtime.workspace import Workspace, round_up
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.gaussian.completion import completed
@@ -91,7 +94,9 @@ class MixtureRegressor(Regressor):
         lazy = is_lazy(X)
         data = unlabelled_data(X, y, sample_weight, joint)
         layout = data.total(lambda batch: _layout(batch.table), lambda first, _: first)
-        layout = layout._replace(flat=len(y.shape) == 1 if hasattr(y, "shape") else np.asarray(y).ndim == 1)
+        layout = layout._replace(
+            flat=len(shape_of(targets := unwrapped_rows(y))) == 1, target_names=column_names(targets)
+        )
         return self._become(GaussianMixture(**self.get_params())._fit(data), layout)
 
     @rowwise
@@ -126,10 +131,12 @@ class MixtureRegressor(Regressor):
         if mixture.n_features_in_ != layout.n_columns + layout.n_targets:
             raise ValueError("the mixture does not match the columns")
         shown = {name: getattr(mixture, name) for name in ("n_components_", "n_iter_", "converged_")}
-        return self._learn_columns(layout, mixture_=mixture, _lines=_Lines(mixture._clusters, layout), **shown)
+        return self._set_columns(
+            layout, mixture_=held(mixture, self), _lines=_Lines(mixture._clusters, layout), **shown
+        )
 
     def _export(self) -> dict[str, Any]:
-        return {**self._outline._asdict(), "mixture": self.mixture_}
+        return {**self._columns._asdict(), "mixture": self.mixture_}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self._become(fitted["mixture"], Layout.stored(fitted))
@@ -159,7 +166,7 @@ class _Lines:
 class _Summariser(Scorer):
     def __init__(self, lines: _Lines, summary: Summary, each: int) -> None:
         self.source, self.summary, self.count = lines, summary, len(lines.deviations)
-        self.shares = lines.clusters._scorers[FLOAT64, Purpose.POSTERIOR] if self.count > 1 else None
+        self.shares = lines.clusters._state.scorers[FLOAT64, Purpose.POSTERIOR] if self.count > 1 else None
         outputs = lines.deviations.size
         super().__init__(lines.targets * each, lines.d, FLOAT64, self.shares.cost if self.shares else outputs * lines.d)
         self.scratch = 3 * outputs + (lines.d if self.shares else 0)

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastbayes._core.data import Data
 from fastbayes._core.moments import Moments, collect, ratio
+from fastbayes._input.table import ArrayTable, Table
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.table import ArrayTable, Table
 from fastbayes.models.mixtures.components import Components, Setting, started
 
 _SAMPLE_ROWS, _ROWS_PER_CLUSTER, _SPAN_ROWS = 4096, 64, 1 << 14
@@ -19,7 +19,8 @@ class Sample:
 
     def __init__(self, data: Data, centre: Array, setting: Setting, most: int, rng: np.random.Generator) -> None:
         """`most` is the largest number of clusters that will be asked for."""
-        self.centre, self.setting, n_rows = centre, setting, data.table.n_rows
+        self.centre, self.setting = centre, setting
+        self.n_rows = n_rows = data.table.n_rows
         size = max(_SAMPLE_ROWS, _ROWS_PER_CLUSTER * most)
         rows, weights = data.take(np.arange(n_rows) if n_rows <= size else np.unique(rng.integers(n_rows, size=size)))
         self.rows, self.weights = _distinct(rows, weights * (data.weight / weights.sum()), centre)
@@ -35,7 +36,8 @@ class Sample:
     def check(self, count: int, argument: str, whose: str = "X") -> None:
         if count > len(self.rows):
             raise ValueError(
-                f"{argument} is {count}, but {whose} has only {len(self.rows)} distinct rows. Ask for fewer."
+                f"{argument} is {count}, but {whose} has only {len(self.rows)} distinct rows "
+                f"(n_samples={self.n_rows}). Ask for fewer."
             )
 
     def start(self, count: int, rng: np.random.Generator, means: Array | None = None) -> Components:

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbayes._core.checks import check_count, check_option
+from fastbayes._core.fitted import Fitted
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import stored_array
+from fastbayes._input.table import Table
+from fastbayes._input.values import CellError, refuse_infinity
 from fastbayes._kernels.votes import list_rows
-from fastbayes._runtime.arrays import FLOAT64, Array, read_only
-from fastbayes._runtime.table import CellError, Table, refuse_infinity
+from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.threads import WORTH_SHARING, run_tasks
 from fastbayes._runtime.workspace import borrow
 from fastbayes.models.gaussian.classifier import GaussianClassifier
@@ -18,7 +20,7 @@ from fastbayes.models.neighbours.index import Index
 from fastbayes.models.neighbours.metrics import METRICS, Cosine, Mahalanobis, Metric
 
 
-class Training(NamedTuple):
+class TrainingRows(NamedTuple):
     """The rows of positive weight, and all else that the index is made from."""
 
     rows: Array
@@ -46,8 +48,8 @@ class Neighbours:
     metric: str
     max_neighbors: int
     n_neighbors_: int
-    loo_errors_: Array
-    _training: Training
+    loo_errors_ = Fitted[Array]()
+    _training: TrainingRows
     _index: Index
     _read: Any
 
@@ -92,13 +94,13 @@ class Neighbours:
             distances[span] = index.metric.distances(distances[span])
 
         run_tasks(task, -(-table.n_rows // step), table.n_rows * index.search.cost // WORTH_SHARING)
-        return distances, indices if numbers is None else numbers[indices]
+        return distances.astype(table.dtype, copy=False), indices if numbers is None else numbers[indices]
 
     @property
     def _automatic(self) -> bool:
         return isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"
 
-    def _gather(self, table: Table, weights: Array | None, groups: Array) -> tuple[Training, int]:
+    def _gather(self, table: Table, weights: Array | None, groups: Array) -> tuple[TrainingRows, int]:
         """The training rows, and the largest k to search for. Mahalanobis pools the covariance within `groups`."""
         check_option(self.weights, "weights", ("uniform", "distance"))
         check_option(self.metric, "metric", METRICS)
@@ -116,11 +118,11 @@ class Neighbours:
         if weights is not None and numbers is not None:
             rows, weights, groups = rows[numbers], weights[numbers], groups[numbers]
         whitener = GaussianClassifier("shared").fit(rows, groups, weights) if self.metric == "mahalanobis" else None
-        training = Training(rows, weights, numbers, self.metric, self.weights == "distance", whitener)
+        training = TrainingRows(rows, weights, numbers, self.metric, self.weights == "distance", whitener)
         return training, min(most, int(total) - 1) if self._automatic else k
 
     def _choose(
-        self, training: Training, index: Index, ballots: Ballots, targets: Array, factors: Array, most: int
+        self, training: TrainingRows, index: Index, ballots: Ballots, targets: Array, factors: Array, most: int
     ) -> dict[str, Any]:
         """The fitted attributes for k."""
         if not self._automatic:
@@ -129,15 +131,15 @@ class Neighbours:
         # Among equals, the smoothest.
         return {
             "n_neighbors_": int(np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]) + 1,
-            "loo_errors_": read_only(errors),
+            "loo_errors_": errors,
         }
 
     def _export_training(self) -> dict[str, Any]:
         return self._training._asdict() | {"k": self.n_neighbors_, "loo_errors": getattr(self, "loo_errors_", None)}
 
     @staticmethod
-    def _stored_training(fitted: dict[str, Any], columns: int) -> tuple[Training, dict[str, Any]]:
-        rows, weights, numbers, metric, by_distance, whitener = (fitted[name] for name in Training._fields)
+    def _stored_training(fitted: dict[str, Any], columns: int) -> tuple[TrainingRows, dict[str, Any]]:
+        rows, weights, numbers, metric, by_distance, whitener = (fitted[name] for name in TrainingRows._fields)
         rows, k = np.array(rows, np.float64, order="C"), check_count(fitted["k"], "k")
         weights = None if weights is None else stored_array(weights, rows.shape[:1])
         total = len(rows) if weights is None else weights.sum() * (1 + 1e-13) * (weights.min() > 0)
@@ -146,8 +148,8 @@ class Neighbours:
             raise ValueError("the training rows do not match the model")
         if whitener is not None and whitener._gaussians.covariances.values.shape != (1, columns, columns):
             raise ValueError("the metric's covariance does not match the model")
-        curve = {} if fitted["loo_errors"] is None else {"loo_errors_": read_only(fitted["loo_errors"])}
-        return Training(rows, weights, numbers, metric, by_distance, whitener), {"n_neighbors_": k, **curve}
+        curve = {} if fitted["loo_errors"] is None else {"loo_errors_": np.array(fitted["loo_errors"])}
+        return TrainingRows(rows, weights, numbers, metric, by_distance, whitener), {"n_neighbors_": k, **curve}
 
 
 def _copied(table: Table, weights: Array | None) -> Array:

@@ -1,20 +1,22 @@
 """The nearest-neighbour classifier."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorer
-from fastbayes._core.labels import check_weights, encode_labels
-from fastbayes._core.priors import check_priors, log_of
+from fastbayes._core.data import labelled_batch
+from fastbayes._core.priors import log_of
 from fastbayes._runtime.arrays import Array, DType
-from fastbayes._runtime.table import training_table
 from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.base import Classifier, Outline
+from fastbayes.models.base import Classifier
+from fastbayes.models.densities import ClassScores
 from fastbayes.models.neighbours.ballots import Ballots, VoteScorer
-from fastbayes.models.neighbours.base import Neighbours, Training
+from fastbayes.models.neighbours.base import Neighbours, TrainingRows
 from fastbayes.models.neighbours.index import Index
+from fastbayes.models.state import FitMetadata
 
 
 class KNNClassifier(Neighbours, Classifier):
@@ -68,12 +70,10 @@ class KNNClassifier(Neighbours, Classifier):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of X, of shape (rows, d). A weight of w counts as w copies of a row."""
-        table = training_table(X)
-        weights = check_weights(sample_weight, table.n_rows)
-        classes, codes = encode_labels(y, table.n_rows, weights)
+        (table, codes, weights), classes = labelled_batch(X, y, sample_weight)
         totals = np.bincount(codes, weights, classes.size)
-        outline = Outline(classes, totals / totals.sum(), table.n_columns, table.names)
-        priors = outline.frequencies if self.priors is None else check_priors(self.priors, classes)
+        outline = FitMetadata(classes, totals / totals.sum(), table.n_columns, table.names)
+        priors = outline.checked_priors(self.priors)
         training, most = self._gather(table, weights, codes)
         codes, index = training.kept(codes), training.indexed(most)
         ballots = Ballots.of_classes(index, codes, training.weights, outline.frequencies)
@@ -84,22 +84,22 @@ class KNNClassifier(Neighbours, Classifier):
 
     def _become(
         self,
-        training: Training,
+        training: TrainingRows,
         codes: Array,
         index: Index,
         ballots: Ballots,
-        outline: Outline,
+        outline: FitMetadata,
         priors: Array,
         chosen: dict[str, Any],
     ) -> Self:
         votes = _Votes(index, ballots, chosen["n_neighbors_"], training.by_distance)
-        return self._install(votes, outline, priors, _training=training, _index=index, _codes=codes, **chosen)
+        return self._set_densities(votes, outline, priors, _training=training, _index=index, _codes=codes, **chosen)
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | self._export_training() | {"codes": self._codes}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        outline, priors = self._stored_outline(fitted)
+        outline, priors = FitMetadata.restored(fitted)
         training, chosen = self._stored_training(fitted, outline.n_columns)
         codes, index = np.array(fitted["codes"], np.int32), training.indexed(chosen["n_neighbors_"])
         if codes.shape != index.of_row.shape or codes.min() < 0 or codes.max() >= outline.classes.size:
@@ -108,8 +108,9 @@ class KNNClassifier(Neighbours, Classifier):
         self._become(training, codes, index, ballots, outline, priors, chosen)
 
 
-class _Votes(NamedTuple):
-    """The `Densities` of the model: a class's vote over its training share."""
+@dataclass(frozen=True)
+class _Votes(ClassScores):
+    """A class's vote over its training share."""
 
     points: Index
     ballots: Ballots
@@ -118,7 +119,7 @@ class _Votes(NamedTuple):
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         if np.array_equal(log_weights, log_of(self.ballots.usual)):
-            return VoteScorer(*self)
+            return VoteScorer(self.points, self.ballots, self.k, self.by_distance)
         return _WeightedVotes(self, log_weights)
 
 
@@ -126,7 +127,7 @@ class _WeightedVotes(VoteScorer):
     logarithmic = True
 
     def __init__(self, votes: _Votes, log_weights: Array) -> None:
-        super().__init__(*votes)
+        super().__init__(votes.points, votes.ballots, votes.k, votes.by_distance)
         self.log_weights = log_weights[:, None]
         self.log_factors = self.log_weights - log_of(votes.ballots.usual)[:, None]
 

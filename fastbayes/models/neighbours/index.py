@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.labels import digest_rows, number_values
 from fastbayes._kernels.scan import WIDEST_IN_ORDER
 from fastbayes._kernels.votes import share_out
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.table import refuse_infinity
 from fastbayes._runtime.threads import get_num_threads, run_tasks
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.neighbours.metrics import ROUNDED, Metric

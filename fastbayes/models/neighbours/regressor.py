@@ -6,15 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbayes._core.labels import check_weights
 from fastbayes._core.results import score_table
 from fastbayes._core.state import stored_array
+from fastbayes._input.gate import training_table
+from fastbayes._input.labels import check_alignment, check_weights
+from fastbayes._input.table import Table
 from fastbayes._kernels.votes import pick_quantiles, running_sums
 from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.table import Table, training_table
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.neighbours.ballots import Ballots, NeighbourScorer, VoteScorer
-from fastbayes.models.neighbours.base import Neighbours, Training
+from fastbayes.models.neighbours.base import Neighbours, TrainingRows
 from fastbayes.models.neighbours.index import Index
 from fastbayes.models.regression import Layout, Regressor, check_targets
 
@@ -50,6 +51,7 @@ class KNNRegressor(Neighbours, Regressor):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index a copy of X, of shape (rows, d), with y of shape (rows,) or (rows, targets)."""
+        check_alignment(X, y=y, sample_weight=sample_weight)
         table = training_table(X)
         values, layout = check_targets(y, table)
         training, most = self._gather(
@@ -62,11 +64,17 @@ class KNNRegressor(Neighbours, Regressor):
         )
 
     def _become(
-        self, training: Training, values: Array, index: Index, ballots: Ballots, layout: Layout, chosen: dict[str, Any]
+        self,
+        training: TrainingRows,
+        values: Array,
+        index: Index,
+        ballots: Ballots,
+        layout: Layout,
+        chosen: dict[str, Any],
     ) -> Self:
         votes = VoteScorer(index, ballots, chosen["n_neighbors_"], training.by_distance)
         targets = _Targets(index, values, training.weights)
-        return self._learn_columns(layout, _training=training, _index=index, _targets=targets, _votes=votes, **chosen)
+        return self._set_columns(layout, _training=training, _index=index, _targets=targets, _votes=votes, **chosen)
 
     def _means(self, table: Table) -> Array:
         return score_table(table, self._votes)
@@ -75,7 +83,7 @@ class KNNRegressor(Neighbours, Regressor):
         return score_table(table, _QuantileScorer(self._votes, self._targets, levels))
 
     def _export(self) -> dict[str, Any]:
-        return self._outline._asdict() | self._export_training() | {"targets": self._targets.values}
+        return self._columns._asdict() | self._export_training() | {"targets": self._targets.values}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         layout = Layout.stored(fitted)

@@ -1,12 +1,15 @@
 """SciPy's sparse matrices, read a span of compressed rows at a time."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fastbayes._input.columns import Column
+from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, INT64, Array, DType
-from fastbayes._runtime.table import Table
 
 
 class SparseRows:
@@ -42,8 +45,23 @@ class SparseTable(Table):
         matrix = self.matrix
         return SparseRows(matrix.indptr[start : stop + 1], matrix.indices, matrix.data, self.n_columns)
 
+    def rows(self, start: int, stop: int) -> Table:
+        part = SparseTable(self.matrix[start:stop])
+        part.names = self.names
+        return part
+
+    def objects(self) -> list[Sequence[Any]]:
+        return self.matrix.toarray().tolist()
+
     def _span(self, start: int, stop: int, dtype: DType) -> Array:
         return self.compressed(start, stop).matrix().toarray()
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+    def _column(self, j: int) -> Column:
+        return Column(self._by_column[:, [j]].toarray()[:, 0], None, False)
 
 
 class CompressedTable(Table):

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fastbayes._input.table import ArrayTable, Table
+from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.table import ArrayTable, CellError, Table
 
 _SPAN_CELLS = 1 << 19
 
@@ -44,3 +45,17 @@ class SideBySide(Table):
 
     def _span(self, start: int, stop: int, dtype: DType) -> Array:
         return np.hstack([self.left.read(start, stop, dtype), self.right.read(start, stop, dtype)])
+
+
+class Selected(Table):
+    """Some columns of a table."""
+
+    def __init__(self, table: Table, indices: Array) -> None:
+        super().__init__((table.n_rows, indices.size), table.dtype, None, table.argument)
+        self.table, self.indices = table, indices
+
+    def column_name(self, index: int) -> str:
+        return self.table.column_name(self.indices[index])
+
+    def _span(self, start: int, stop: int, dtype: DType) -> Array:
+        return self.table.read(start, stop, dtype).take(self.indices, axis=1)

@@ -6,53 +6,21 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
-from fastbayes._kernels.labels import number_values, renumber
-from fastbayes._runtime import frames
-from fastbayes._runtime.arrays import Array
-from fastbayes._runtime.lazy import is_lazy
-from fastbayes._runtime.table import as_array, as_real
-
-
-def label_array(labels: Iterable[Any], argument: str) -> Array:
-    """Labels as a 1-D array that keeps each one's type: NumPy alone would turn [1, "a"] into text."""
-    if hasattr(labels, "__array__") or is_lazy(labels) or not isinstance(labels, Iterable) or isinstance(labels, str):
-        return as_array(labels, argument)
-    values = list(labels)
-    array = as_array(values, argument)
-    if array.dtype.kind in "US" and not all(isinstance(v, str | bytes) for v in np.array(values, object).flat):
-        return np.array(values, object)
-    return array
+from fastbayes._input.columns import factorize
+from fastbayes._input.containers import Pixels, RowLayout, check_row_order, index_of, native, refuse_lazy
+from fastbayes._input.labelled import indices_of
+from fastbayes._input.values import as_array, as_real
+from fastbayes._kernels.labels import renumber
+from fastbayes._runtime.arrays import INT64, Array
 
 
 def distinct_labels(labels: Iterable[Any], argument: str) -> Array:
     """A list of class or action names, in the order given."""
-    array = label_array(labels, argument)
+    array = as_array(labels, argument)
     if array.ndim != 1 or array.size == 0 or len(set(array.tolist())) != array.size:
         raise ValueError(f"{argument} must be a list of distinct labels; got {array.tolist()!r:.200}.")
     return array.copy()
-
-
-def number_column(column: Any, argument: str) -> tuple[Array, Array]:
-    """(codes, values): each cell's place among the distinct values, in no set order. Missing cells get -1."""
-    if (numbered := frames.number_text(column)) is not None:
-        return numbered[0].astype(np.int32), numbered[1]
-    cells = label_array(column, argument)
-    if cells.ndim == 2 and cells.shape[1] == 1:
-        message = f"A column-vector {argument} was passed when a 1d array was expected. Pass {argument}.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-        cells = cells[:, 0]
-    if cells.ndim != 1:
-        raise ValueError(f"{argument} should be a 1d array with one label for each row; got shape {cells.shape}.")
-    data = np.asarray(cells)
-    codes, values = _number_objects(data, argument) if data.dtype.hasobject else number_bytes(data)
-    missing = np.array([frames.is_missing(v) for v in values], bool) if values.dtype.hasobject else values != values
-    if missing.any():
-        renumber(codes, np.where(missing, -1, np.cumsum(~missing) - 1).astype(np.int32))
-    if np.ma.is_masked(cells):
-        codes[np.ma.getmaskarray(cells)] = -1
-    return codes, values[~missing]
 
 
 def encode_labels(
@@ -64,7 +32,7 @@ def encode_labels(
     """
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    codes, values = number_column(y, "y")
+    codes, values = factorize(y, "y")
     if n_rows is not None and codes.size != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} rows and {codes.size} labels.")
     if codes.size and codes.min() < 0:
@@ -88,7 +56,7 @@ def encode_labels(
 def sorted_classes(values: Array, argument: str) -> tuple[Array, Array]:
     """The sorted distinct values, and each value's place among them."""
     if values.dtype.hasobject and not all(isinstance(value, str) for value in values):
-        values = label_array(values.tolist(), argument)
+        values = as_array(values.tolist(), argument)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} must hold whole numbers or text.")
     if values.dtype.kind == "f" and not _whole(values):
@@ -114,15 +82,6 @@ def all_classes(sets: list[Array]) -> Array:
     return reduce(lambda first, second: unite_classes(first, second, "y")[0], sets)
 
 
-def places_of(labels: Iterable[Any], known: Array, argument: str, noun: str = "classes") -> Array:
-    """Where each label is in `known`."""
-    index = {label: place for place, label in enumerate(known.tolist())}
-    try:
-        return np.array([index[label] for label in labels], np.intp)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{argument}: {error} is not one of the {noun}, {known.tolist()!r:.200}.") from None
-
-
 def check_weights(sample_weight: Any, n_rows: int, *, all_zero: bool = False) -> Array | None:
     """Row weights as float64, or None for ones. `all_zero` allows a chunk that adds nothing."""
     if sample_weight is None:
@@ -146,44 +105,48 @@ def warn_if_normalised(total: float, n_rows: int) -> None:
         warnings.warn(message, stacklevel=4)
 
 
-def class_numbers(y: Any, n_rows: int | None, sample_weight: Any, classes: Array) -> tuple[Array, Array]:
-    """Each row's place in `classes`, and its weight."""
-    if n_rows == 0:
+def labels_and_weights(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array | None, int]:
+    """y with a label for each row of X, the weights, and how many rows there are. X may be an image."""
+    refuse_lazy(X, "X")
+    layout = RowLayout(X)
+    y, weights = (layout.aligned(values, name) for values, name in ((y, "y"), (sample_weight, "sample_weight")))
+    y, weights = (values[:] if isinstance(values, Pixels) else values for values in (y, weights))
+    if layout.n_rows == 0:
         raise ValueError("X has no rows, so there is nothing to score.")
-    found, codes = encode_labels(y, n_rows)
-    weights = check_weights(sample_weight, codes.size)
-    if weights is not None:
-        found, codes = encode_labels(y, n_rows, weights)
-    return places_of(found.tolist(), classes, "y")[codes], np.ones(codes.size) if weights is None else weights
+    return y, check_weights(weights, layout.n_rows), layout.n_rows
+
+
+def class_indices(X: Any, y: Any, sample_weight: Any, classes: Array) -> tuple[Array, Array]:
+    """Each row's index in `classes`, and its weight."""
+    y, weights, n_rows = labels_and_weights(X, y, sample_weight)
+    found, codes = encode_labels(y, n_rows, weights)
+    return indices_of(found.tolist(), classes, "y")[codes], np.ones(n_rows) if weights is None else weights
+
+
+def check_alignment(X: Any, **arguments: Any) -> None:
+    """Refuse arguments whose rows are those of X in another order; or if X has no index, those of each other."""
+    index = index_of({"X": native(X)} | {name: native(values) for name, values in arguments.items()})
+    for name, values in arguments.items():
+        check_row_order(index, values, name)
 
 
 def _whole(values: Array) -> bool:
     return bool((np.isfinite(values) & (values == np.rint(values))).all())
 
 
-def _number_objects(cells: Array, argument: str) -> tuple[Array, Array]:
-    items = cells.tolist()
-    try:
-        index = {value: code for code, value in enumerate(dict.fromkeys(items))}
-    except TypeError as error:
-        raise ValueError(f"Unknown label type in {argument}: {error}.") from None
-    return np.fromiter(map(index.__getitem__, items), np.int32, len(items)), np.fromiter(index, object, len(index))
+def sequence_starts(lengths: Any, n_rows: int) -> Array:
+    """The first row of each sequence that has any."""
+    if lengths is None:
+        return np.zeros(min(n_rows, 1), INT64)
+    sizes = as_real(lengths, "lengths")
+    if sizes.ndim != 1 or (sizes < 0).any() or (sizes != np.rint(sizes)).any():
+        raise ValueError(f"lengths must be a list of whole numbers, one for each sequence; got {lengths!r:.80}.")
+    if sizes.sum() != n_rows:
+        raise ValueError(f"lengths add up to {sizes.sum():.0f}, but X has {n_rows} rows.")
+    return (np.cumsum(sizes) - sizes)[sizes > 0].astype(INT64)
 
 
-def number_bytes(cells: Array) -> tuple[Array, Array]:
-    """Number cells by their bytes. Equal values with other bytes, such as 0.0 and -0.0, are united by the sort."""
-    size = cells.itemsize
-    if size in (1, 2, 4):
-        words = cells.view(f"u{size}").astype(np.uint64)[:, None]
-    elif size % 8 == 0:
-        words = np.require(cells, requirements=["C", "A"]).view(np.uint64).reshape(cells.size, size // 8)
-    else:
-        words = np.zeros((cells.size, size // 8 + 1), np.uint64)
-        words.view(np.uint8)[:, :size] = np.ascontiguousarray(cells).view(np.uint8).reshape(cells.size, size)
-    codes, capacity = np.empty(cells.size, np.int32), 1 << 8
-    while True:
-        firsts = np.empty(capacity, np.int64)
-        found = number_values(words, np.full(8 * capacity, -1, np.int32), firsts, codes)
-        if found >= 0:
-            return codes, cells[firsts[:found]]
-        capacity <<= 3
+def null_index(null_class: Any, classes: Array) -> int:
+    if null_class is None and classes.tolist() != [0, 1]:
+        raise ValueError(f"null_class is needed: say which of {classes.tolist()!r:.200} should raise no alarm.")
+    return 0 if null_class is None else int(indices_of([null_class], classes, "null_class")[0])

@@ -1,0 +1,1 @@
+"""The input gate: whatever users pass, in a form that kernels can take."""

@@ -1,0 +1,103 @@
+"""Baum-Welch's M step for naive Bayes."""
+
+from typing import Any
+
+import numpy as np
+
+from fastbayes._core.counts import Counts, Slots, count
+from fastbayes._core.covariance import DiagonalCovariances
+from fastbayes._core.data import Batch
+from fastbayes._core.moments import Moments
+from fastbayes._core.subspace import Subspace
+from fastbayes._input.categories import Encoder, sorted_categories
+from fastbayes._input.gate import as_table
+from fastbayes._runtime.arrays import Array
+from fastbayes.models.discrete.naive import NaiveBayes
+from fastbayes.models.discrete.product import Product
+from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies
+from fastbayes.models.emissions import Emissions, Learner, cluster_log_posteriors, emission_trainer, softened
+from fastbayes.models.gaussian.densities import Gaussians
+from fastbayes.models.mixtures.components import Components, Setting, started
+from fastbayes.models.mixtures.emissions import given_components, state_moments
+from fastbayes.models.state import FitMetadata
+
+
+@emission_trainer.register(NaiveBayes)
+class NaiveBayesEmissions(Learner):
+    """Its Gaussian columns are kept from collapsing as a mixture's components are."""
+
+    def __init__(self, model: NaiveBayes, X: Any, states: int) -> None:
+        self.given, self.states = model, states
+        self.cells = (model._read if model._learned else as_table)(X, any_type=True)
+        self.names = self.cells.names or (model._columns.names if model._learned else None)
+        features = list(model.features_.values()) if model._learned else model.features
+        whole = NaiveBayes(features, model.alpha, unknown=model.unknown).fit(
+            self.cells, np.zeros(self.cells.n_rows, np.int8)
+        )
+        self.settings, self.overall = whole._settings, whole._tallies
+        known = model._tallies.encoder.categories if model._learned else {}
+        self.encoder = Encoder(
+            {j: sorted_categories([*own, *known.get(j, ())]) for j, own in self.overall.encoder.categories.items()}
+        )
+        self.numeric = np.flatnonzero(self.overall.families != Family.categorical)
+        self.normal = np.flatnonzero(self.overall.families == Family.gaussian)
+        self.codes, self.numbers = (
+            self.encoder.encode(self.cells, own) for own in (self.encoder.columns, self.numeric)
+        )
+        if self.normal.size:
+            table = self.encoder.encode(self.cells, self.normal)
+            self.setting = Setting.of(Batch.unlabelled(table), 1, DIAGONAL)
+
+    def start(self, rng: np.random.Generator) -> Emissions:
+        if self.given._learned:
+            product = self.given._state.densities
+            components = product.normal and given_components(
+                product.normal.gaussians, np.ones(self.states), self.setting
+            )
+            return Emissions(product, product.encode(self.cells), 0.0, (None, components))
+        shape = self.cells.n_rows, self.states
+        logs = cluster_log_posteriors(self.numbers, self.states, rng) if self.numeric.size else rng.normal(0, 0, shape)
+        if self.encoder.columns.size:
+            tables = [rng.dirichlet(np.ones(max(size, 1)), self.states) for size in self.encoder.sizes]
+            logs += NaiveBayes.from_parameters("categorical", tables).predict_log_proba(self.codes)
+        return self._estimated(softened(logs), None)
+
+    def updated(self, before: Emissions, posteriors: Array) -> Emissions:
+        return self._estimated(posteriors, before.state[1])
+
+    def model(self, emissions: Emissions, classes: Array, frequencies: Array) -> NaiveBayes:
+        outline = FitMetadata(classes, frequencies, self.cells.n_columns, self.names, known=True)
+        return NaiveBayes(self.given.features, self.given.alpha, unknown=self.given.unknown)._become(
+            emissions.state[0], outline, self.settings
+        )
+
+    def _estimated(self, posteriors: Array, components: Components | None) -> Emissions:
+        weights, slots = np.einsum("tk->k", posteriors), Slots(self.encoder.sizes)
+        counts, whole = Counts.zeros(slots, self.states, False), np.zeros((3, self.states, self.cells.n_columns))
+        if slots.total:
+            classes = np.zeros(len(posteriors), np.int32)
+            for k, shares in enumerate(posteriors.T):
+                counts.singles[k] = count(self.codes, classes, shares.copy(), Counts.zeros(slots, 1, False))[0].singles
+        if self.numeric.size:
+            # Counts are summed about zero, so that a state which sees only zeros gets exactly that.
+            centres = np.zeros_like(whole[0])
+            centres[:, self.normal] = (
+                components.gaussians.means if components else self.overall.moments.means[:, self.normal]
+            )
+            ones = np.ones((1, self.numeric.size))
+            about = Gaussians(centres[:, self.numeric], DiagonalCovariances(ones, Subspace(ones[0])))
+            own = state_moments(self.numbers, posteriors, about, True)
+            whole[:, :, self.numeric] = own.counts, own.means, own.scatter
+            whole[1] = np.where(self.overall.families == Family.bernoulli, np.minimum(whole[1], 1.0), whole[1])
+        penalty = 0.0
+        if self.normal.size:
+            own, setting = Moments(weights, *whole[:, :, self.normal]), self.setting
+            components = (components or started(own, setting)).maximised(own, setting)
+            seen = np.maximum(own.counts, 1e-9)
+            whole[:, :, self.normal] = seen, components.gaussians.means, seen * components.gaussians.covariances.values
+            penalty = components.penalty(setting)
+        tallies = Tallies(self.overall.families, Moments(np.maximum(weights, 1e-9), *whole), self.encoder, counts)
+        product = Product(tallies, self.settings)
+        if alpha := self.settings["alpha"]:
+            penalty -= alpha * sum(factor.log_table() for _, factor in product.parts)
+        return Emissions(product, product.encode(self.cells), penalty, (tallies, components))
