@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -66,16 +67,17 @@ class TakesRows:
 def rowwise(method: Method) -> Callable[..., Any]:
     """For a method whose first argument is rows, and whose result is an array, or a dict or tuple of arrays."""
     signature = inspect.signature(method)
-    rows_name = list(signature.parameters)[1]
+    _, rows_name, *later = signature.parameters
+    most_plain = 1 + len(list(itertools.takewhile(lambda name: name not in _PER_ROW, later)))  # positional arguments
 
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         owner = object.__new__(type(self))  # which keeps this fit, should another thread make a new one meanwhile
         _set_attribute(owner, "__dict__", self.__dict__)
-        if not keywords and len(arguments) == 1:
+        if not keywords and 0 < len(arguments) <= most_plain:
             X = arguments[0]
             if X.ndim < 3 if type(X) is np.ndarray else _is_flat(X.__class__):
-                return method(owner, X)
+                return method(owner, *arguments)
         out, verbose = keywords.pop("out", None), keywords.pop("verbose", False)
         if unknown := sorted(keywords.keys() & _PER_ROW.keys() - signature.parameters.keys()):
             raise ValueError(f"{type(self).__name__}.{method.__name__} does not take {unknown[0]}.")

@@ -112,7 +112,7 @@ def _feature_dimension(X: Any, names: Sequence[Hashable] | None) -> Hashable:
 
 def is_column(value: Any) -> bool:
     """Whether an entry of a dict has a cell for each row, and is not one cell."""
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+    return not isinstance(value, (str, bytes)) and hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
 
 def shape_of(X: Any) -> tuple[int, ...]:

@@ -30,10 +30,14 @@ def as_table(
         return ArrayTable(X, argument)
     if isinstance(X, Table):
         return X
-    table = _frame_table(X := native(X, argument), names, argument)
-    if table is None:
-        X = unwrapped_rows(X, names, argument)
-        table = _frame_table(X, names, argument) or _other_table(X, names, argument, one_column, any_type)
+    if type(X) is list and X and type(X[0]) in (list, float, int):  # the quick way for a few rows
+        X = as_array(X, argument)
+    if type(X) is np.ndarray and X.dtype.names is None:
+        table: Table = ArrayTable(_matrix(X, argument, one_column), argument)
+    elif (frame := _frame_table(X := native(X, argument), names, argument)) is not None:
+        table = frame
+    else:
+        table = _other_table(unwrapped_rows(X, names, argument), names, argument, one_column, any_type)
     if not any_type:
         table.check_numbers()
     return table

@@ -12,6 +12,7 @@ from fastbayes._input.containers import native, refuse_lazy
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 
 EXACT_INTEGERS = 2**53
+_MASKED = {np.ma.MaskedArray, type(np.ma.masked)}
 
 
 class CellError(Exception):
@@ -67,14 +68,17 @@ def as_array(values: Any, argument: str) -> Array:
     """Anything array-like as an array. Masks are kept, and each cell's type: NumPy would turn [1, "a"] to text."""
     if isinstance(values, np.ndarray):
         return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
-    values = native(values, argument)
-    refuse_lazy(values, argument)
-    if issparse(values):
-        raise TypeError(f"{argument} is sparse, and dense data is required here. Pass {argument}.toarray().")
-    listed = isinstance(values, Iterable) and not (hasattr(values, "__array__") or isinstance(values, str | Mapping))
-    values = list(values) if listed else values
+    if not (listed := type(values) is list):
+        values = native(values, argument)
+        refuse_lazy(values, argument)
+        if issparse(values):
+            raise TypeError(f"{argument} is sparse, and dense data is required here. Pass {argument}.toarray().")
+        listed = isinstance(values, Iterable) and not (
+            hasattr(values, "__array__") or isinstance(values, str | Mapping)
+        )
+        values = list(values) if listed else values
     try:
-        if listed and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
+        if listed and not _MASKED.isdisjoint(map(type, values)):
             return np.ma.stack(values)
         array = np.asarray(values)
     except ValueError as error:

@@ -92,6 +92,8 @@ class States:
         return [self.place(name) for name in (names if several else [names])]
 
     def code(self, v: int, value: Any) -> int:
+        if type(value) is str and (known := self.encoder.index[v].get(value)) is not None:
+            return known
         if (code := self.encoder.code(value, v)) == UNKNOWN:
             raise ValueError(not_among(value, self.of[self.names[v]], f"states of {self.names[v]!r}"))
         return int(code)
