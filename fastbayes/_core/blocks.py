@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from enum import IntEnum, auto
 from typing import Any, Protocol
 
 import numpy as np
 
+from fastbayes._core.scheduler import Reduction, block_rows, map_spans, threads_for
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-from fastbayes._runtime.threads import MAX_THREADS, MOST_PER_CALL, WORTH_SHARING, get_num_threads, run_tasks
+from fastbayes._runtime.sizes import CONVERTED_BYTES, COST_PER_CELL, WORTH_SHARING, rows_in
+from fastbayes._runtime.threads import MAX_THREADS, one_thread
 from fastbayes._runtime.workspace import Workspace, borrow, lane_count, round_up
-
-_BLOCK_BYTES = 512 << 10
-_CONVERTED_BYTES = 12 << 20  # of input, for all threads together
-_MOST_PARTS, _PARTS_BYTES = 16, 32 << 20
-_COST_PER_CELL = 24  # of reading a cell or finishing a score, in multiply-adds
 
 
 class Purpose(IntEnum):
@@ -40,7 +38,7 @@ class Scorer:
         """`cost` is the multiply-adds for one row."""
         self.classes, self.dtype = classes, dtype
         self.lines, self.lanes = round_up(classes, PANEL) + 1, lane_count(dtype)
-        self.cost = cost + _COST_PER_CELL * (classes + columns)
+        self.cost = cost + COST_PER_CELL * (classes + columns)
 
     def fill(self, rows: Any, block: Array, workspace: Workspace) -> None:
         """Set block[k, i] for class k and row i. Each row's best score must be finite unless densities were asked."""
@@ -77,35 +75,29 @@ class Scorers(dict[tuple[DType, Purpose], Scorer]):
 Consumer = Callable[[Array, int, int, Workspace], None]
 
 
-def for_each_block(
-    table: Table, scorer: Scorer, consume: Consumer, extra_cells: int = 0, planned_threads: int | None = None
-) -> None:
+def for_each_block(table: Table, scorer: Scorer, consume: Consumer, extra_cells: int = 0) -> None:
     """Score a table on all threads, calling consume(block, start, stop, workspace) for each block.
 
-    `extra_cells` is what `consume` reads or writes per row beyond the block. Where blocks end depends on the thread
-    count, unless `planned_threads` stands in for it.
+    `extra_cells` is what `consume` reads or writes per row beyond the block.
     """
     n_rows, lanes = table.n_rows, scorer.lanes
     if n_rows <= lanes:
         if n_rows:
-            _run_span(table, scorer, consume, 0, n_rows, lanes)
+            with borrow() as space:
+                _score_span(table, scorer, consume, lanes, 0, n_rows, space)
         return
-    cost = math.ceil(scorer.cost * table.density) + _COST_PER_CELL * extra_cells
-    threads = max(1, min(planned_threads or get_num_threads(), n_rows * cost // WORTH_SHARING))
-    shares = threads * (4 if n_rows * cost > 16 * WORTH_SHARING * threads else 1)
-    line_bytes = (scorer.lines + scorer.scratch + extra_cells) * scorer.dtype.itemsize
-    width = min(_BLOCK_BYTES // line_bytes, MOST_PER_CALL // cost, -(-n_rows // shares))
-    span = width
-    if not table.in_place(scorer.dtype):
-        span = min(min(_CONVERTED_BYTES // threads, table.span_bytes) // (8 * table.n_columns), -(-n_rows // shares))
-    # An odd number of tiles keeps a block's lines out of each other's cache sets.
-    width = (-(-min(width, span) // lanes) | 1) * lanes
-    span = max(span // width, 1) * width
+    cost = math.ceil(scorer.cost * table.density) + COST_PER_CELL * extra_cells
+    threads = threads_for(n_rows * cost)
+    span = -(-n_rows // (threads * (4 if n_rows * cost > 16 * WORTH_SHARING * threads else 1)))
+    if converted := not table.in_place(scorer.dtype):
+        span = min(span, rows_in(table.n_columns, min(CONVERTED_BYTES // threads, table.span_bytes)))
+    width = block_rows(cost, (scorer.lines + scorer.scratch + extra_cells) * scorer.dtype.itemsize, span, lanes)
+    span = max(span // width, 1) * width if converted else width
 
-    def task(index: int) -> None:
-        _run_span(table, scorer, consume, index * span, min((index + 1) * span, n_rows), width)
+    def task(rows: slice, space: Workspace) -> None:
+        _score_span(table, scorer, consume, width, rows.start, rows.stop, space)
 
-    run_tasks(task, -(-n_rows // span), min(threads, scorer.most_threads))
+    map_spans(n_rows, span, min(threads, scorer.most_threads), task)
 
 
 def whole_block(scorer: Scorer, rows: Array) -> Array:
@@ -116,52 +108,33 @@ def whole_block(scorer: Scorer, rows: Array) -> Array:
     return block
 
 
-def sum_over_blocks(table: Table, scorer: Scorer, measure: Callable[[Array, int, int, Workspace], Array]) -> Array:
-    """The sum of measure(block, start, stop, workspace), in an order that the thread count cannot change."""
-    terms: dict[int, Array] = {}
-
-    def consume(block: Array, start: int, stop: int, workspace: Workspace) -> None:
-        terms[start] = measure(block, start, stop, workspace)
-
-    for_each_block(table, scorer, consume, planned_threads=8)
-    return np.sum([terms[start] for start in sorted(terms)], axis=0)
+def scored(scorer: Scorer, rows: Array, space: Workspace) -> Array:
+    """The block of some float64 rows, in the workspace."""
+    block = space.array("block", (scorer.lines, round_up(len(rows), scorer.lanes) | scorer.lanes), FLOAT64)
+    scorer.fill(rows, block, space)
+    return block
 
 
-class Sweep:
-    """A pass over a table that sums into a few parts. They depend on its shape alone, so threads change no bit."""
+def sum_over_blocks(table: Table, scorer: Scorer, measure: Callable[[Array, slice], Array]) -> Array:
+    """The sum of measure(block, its span), in an order that the thread count cannot change."""
+    reduction = Reduction(table, 2 * scorer.cost, scorer.lines + scorer.scratch, 0)
+    totals: list[Any] = [0.0] * reduction.parts
 
-    def __init__(self, table: Table, cost: int, lines: int, part_bytes: int) -> None:
-        """For each row, `cost` multiply-adds and `lines` cells of scratch."""
-        self.table, lanes, cost = table, lane_count(FLOAT64), math.ceil(cost * table.density)
-        most = min(table.n_rows * cost // WORTH_SHARING, table.n_rows // 256, _PARTS_BYTES // max(part_bytes, 1))
-        self.parts = 1 << max(min(most, _MOST_PARTS).bit_length() - 1, 0)
-        width = min(_BLOCK_BYTES // (8 * lines + math.ceil(4 * table.n_columns * table.density)), MOST_PER_CALL // cost)
-        self.width = (-(-min(max(width, 256), table.n_rows // self.parts + 1) // lanes) | 1) * lanes
+    def add(part: int, rows: Array, span: slice, space: Workspace) -> None:
+        totals[part] += measure(scored(scorer, rows, space), span)
 
-    def run(self, consume: Callable[[int, Array, slice, Workspace], None]) -> None:
-        """Call consume(part, rows, their span, workspace) on at most `width` rows at a time."""
-        table = self.table
-
-        def task(part: int) -> None:
-            start, stop = part * table.n_rows // self.parts, (part + 1) * table.n_rows // self.parts
-            with borrow() as workspace:
-                for first in range(start, stop, self.width):
-                    span = slice(first, min(first + self.width, stop))
-                    try:
-                        consume(part, table.read(span.start, span.stop, FLOAT64), span, workspace)
-                    except CellError as error:
-                        raise table.explain(error, first) from None
-
-        run_tasks(task, self.parts)
+    with one_thread() if scorer.most_threads == 1 else nullcontext():
+        reduction.run(add)
+    return np.sum(totals, axis=0)
 
 
-def _run_span(table: Table, scorer: Scorer, consume: Consumer, start: int, stop: int, width: int) -> None:
-    rows = table.read(start, stop, scorer.dtype)
-    with borrow() as workspace:
-        block = workspace.array("block", (scorer.lines, width), scorer.dtype)
-        for first in range(start, stop, width):
-            try:
-                scorer.fill(rows if stop - start <= width else rows[first - start :][:width], block, workspace)
-            except CellError as error:
-                raise table.explain(error, first) from None
-            consume(block, first, min(first + width, stop), workspace)
+def _score_span(
+    table: Table, scorer: Scorer, consume: Consumer, width: int, start: int, stop: int, space: Workspace
+) -> None:
+    rows, block = table.read(start, stop, scorer.dtype), space.array("block", (scorer.lines, width), scorer.dtype)
+    for first in range(start, stop, width):
+        try:
+            scorer.fill(rows if stop - start <= width else rows[first - start :][:width], block, space)
+        except CellError as error:
+            raise table.explain(error, first) from None
+        consume(block, first, min(first + width, stop), space)

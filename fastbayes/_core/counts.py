@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from fastbayes._core.blocks import Sweep
 from fastbayes._core.moments import ratio
+from fastbayes._core.scheduler import Reduction
 from fastbayes._input.table import Table
 from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.categories import count_codes
@@ -87,14 +87,16 @@ class Counts(NamedTuple):
 def count(table: Table, classes: Array, weights: Array | None, empty: Counts) -> tuple[Counts, bool]:
     """Fill `empty` from a table of codes. Also returns whether every cell was a code or NaN."""
     d = table.n_columns
-    sweep = Sweep(table, 24 * d + 10 * d * d * bool(empty.pairs.size), 0, empty.singles.nbytes + empty.pairs.nbytes)
-    parts = [empty, *(Counts(empty.slots, *map(np.zeros_like, empty[1:])) for _ in range(sweep.parts - 1))]
-    known, ones = np.ones(sweep.parts, bool), np.ones(sweep.width)
+    reduction = Reduction(
+        table, 24 * d + 10 * d * d * bool(empty.pairs.size), 0, empty.singles.nbytes + empty.pairs.nbytes
+    )
+    parts = [empty, *(Counts(empty.slots, *map(np.zeros_like, empty[1:])) for _ in range(reduction.parts - 1))]
+    known, ones = np.ones(reduction.parts, bool), np.ones(reduction.width)
 
     def consume(part: int, rows: Array, span: slice, space: Workspace) -> None:
         known[part] &= parts[part].add_rows(rows, classes[span], ones if weights is None else weights[span], space)
 
-    sweep.run(consume)
+    reduction.run(consume)
     for part in parts[1:]:
         empty.singles[:] += part.singles
         empty.pairs[:] += part.pairs

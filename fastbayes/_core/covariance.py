@@ -16,6 +16,7 @@ from fastbayes._runtime.threads import short_spans
 class Covariances(ABC):
     """`values` has one entry along its first axis for each class, or a single entry that all share."""
 
+    dense: bool
     variances: Array  # (stack, d)
     log_determinants: Array  # (stack,), over the subspace
     conditions: Array  # (stack,): the trace of the inverse correlation matrix; infinite if there is none
@@ -44,6 +45,17 @@ class Covariances(ABC):
     @abstractmethod
     def from_variances(variances: Array) -> Array:
         """The `values` of covariances with only these diagonals."""
+
+    @classmethod
+    def values_of(cls, values: Array) -> Array:
+        """The `values` of this kind that come nearest to those of either kind."""
+        if values.ndim == 2:
+            return cls.from_variances(values)
+        return values if cls.dense else np.diagonal(values, axis1=1, axis2=2)
+
+    @abstractmethod
+    def trace_of_ratio(self, k: int, values: Array) -> float:
+        """tr(inverse(covariance k) @ another covariance of this kind)."""
 
     @abstractmethod
     def matrices(self) -> Array:
@@ -90,6 +102,8 @@ class Covariances(ABC):
 class DenseCovariances(Covariances):
     """`whitenings[k]` is (rank, d), the last lines of a lower triangle."""
 
+    dense = True
+
     def __init__(self, values: Array, subspace: Subspace) -> None:
         columns, log_volume = subspace.basis
         count, d, rank = len(values), values.shape[1], subspace.rank
@@ -116,6 +130,9 @@ class DenseCovariances(Covariances):
     @staticmethod
     def from_variances(variances: Array) -> Array:
         return variances[..., None] * np.eye(variances.shape[-1])
+
+    def trace_of_ratio(self, k: int, values: Array) -> float:
+        return float(np.vdot(self.precision(k), values))
 
     def matrices(self) -> Array:
         return self.values
@@ -160,6 +177,8 @@ class DenseCovariances(Covariances):
 class DiagonalCovariances(Covariances):
     """`gains[k, j]` is one over the deviation, or 0 for an ignored column."""
 
+    dense = False
+
     def __init__(self, values: Array, subspace: Subspace) -> None:
         super().__init__(np.where(subspace.spread > 0, values, 0.0), subspace)
         self.variances = self.values
@@ -171,6 +190,9 @@ class DiagonalCovariances(Covariances):
     @staticmethod
     def from_variances(variances: Array) -> Array:
         return variances
+
+    def trace_of_ratio(self, k: int, values: Array) -> float:
+        return float(self.precision_diagonals()[k] @ values)
 
     def matrices(self) -> Array:
         return DenseCovariances.from_variances(self.values)

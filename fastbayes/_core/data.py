@@ -1,29 +1,24 @@
 """Training rows, in memory or in Dask partitions. A fit sees them only as sums over batches."""
 
-import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastbayes._core.moments import Moments, Structure, collect
+from fastbayes._core.covariance_types import CovarianceType
+from fastbayes._core.moments import Moments, collect
 from fastbayes._input import lazy
 from fastbayes._input.columns import factorize
 from fastbayes._input.containers import is_lazy
 from fastbayes._input.gate import as_table, training_table
 from fastbayes._input.labelled import indices_of
 from fastbayes._input.labels import check_alignment, check_weights, encode_labels, unite_classes
+from fastbayes._input.lazy import add_each
 from fastbayes._input.table import Table
 from fastbayes._input.views import Picked
 from fastbayes._runtime.arrays import FLOAT64, Array
 
 Term = TypeVar("Term")
-
-
-def add_each(first: Any, second: Any) -> Any:
-    """The sum of two terms, or of two tuples entry by entry."""
-    return tuple(map(operator.add, first, second)) if type(first) is tuple else first + second
 
 
 class Batch(NamedTuple):
@@ -62,8 +57,7 @@ class Scattered:
         self.weight, self._all = float(sum(outline[1] for outline in outlines)), batches
 
     def total(self, measure: Callable[[Batch], Term], add: Callable[[Term, Term], Term] = add_each) -> Term:
-        shared = lazy.constant(partial(measure))
-        return lazy.reduced([lazy.task(operator.call, n, shared, batch) for n, batch in self.batches.items()], add)
+        return lazy.total(self.batches, measure, add)
 
     def changed(self, change: Callable[[Batch], Batch]) -> "Scattered":
         return Scattered([lazy.task(change, *each) for each in enumerate(self._all)])
@@ -82,7 +76,7 @@ def _outline(batch: Batch) -> tuple[Any, ...]:
     return batch.table.n_rows, batch.weight, batch.table.n_columns, batch.table.names
 
 
-def moments_of(data: Data, classes: int, structure: Structure) -> Moments:
+def moments_of(data: Data, classes: int, structure: CovarianceType) -> Moments:
     return data.total(lambda batch: collect(*batch, classes, structure))
 
 

@@ -1,38 +1,21 @@
 """Weighted counts, means and scatter by class: all that a Gaussian fit needs to know of its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from fastbayes._core.covariance_types import CovarianceType
+from fastbayes._core.scheduler import Reduction, map_rows, threads_for
 from fastbayes._input.table import Table
-from fastbayes._input.values import CellError, refuse_infinity
+from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.moments import add_moments, sort_by_class
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, get_num_threads, run_tasks
-from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
+from fastbayes._runtime.workspace import Workspace, aligned_zeros, lane_count, round_up
 
-MOST_MODEL_BYTES = 4 << 30
-_MOST_PARTS = 32
-_PARTS_BYTES = 64 << 20
-_CHUNK_BYTES = 1 << 20
 _BATCH_ROWS = 96
 _ONES = np.empty(0)  # how kernels are told that every weight is 1
-
-
-class Structure(NamedTuple):
-    dense: bool  # are covariances between columns kept?
-    per_class: bool
-
-
-STRUCTURES = {
-    "full": Structure(dense=True, per_class=True),
-    "shared": Structure(dense=True, per_class=False),
-    "diagonal": Structure(dense=False, per_class=True),
-    "isotropic": Structure(dense=False, per_class=False),
-}
 
 
 @dataclass(frozen=True)
@@ -61,7 +44,7 @@ class Moments:
         counts, mean, deviations = _common_mean(self.counts, self.means)
         return mean, ratio(self.squares.sum(axis=0) + (self.counts * deviations**2).sum(axis=0), counts)
 
-    def placed(self, places: Array, classes: int, structure: Structure) -> "Moments":
+    def placed(self, places: Array, classes: int, structure: CovarianceType) -> "Moments":
         """The same moments at `places` among more classes."""
 
         def widened(array: Array) -> Array:
@@ -69,7 +52,7 @@ class Moments:
             result[places] = array
             return result
 
-        scatter = self.scatter if _pools(structure) else widened(self.scatter)
+        scatter = widened(self.scatter) if structure.scatter_matrices(2) == 2 else self.scatter
         return Moments(widened(self.weights), widened(self.counts), widened(self.means), scatter)
 
     def reordered(self, columns: list[int]) -> "Moments":
@@ -80,113 +63,65 @@ class Moments:
         return _combine(*(np.stack(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-class MomentSums:
-    """Moments being summed, in parts that depend on the data's shape alone: so the threads cannot change a bit."""
-
-    def __init__(self, n_rows: int, classes: int, columns: int, structure: Structure) -> None:
-        scatter_shape(classes, columns, structure)
-        self.lanes = min(lane_count(FLOAT64), 8 if columns <= 48 else 64)
-        padded = round_up(columns, self.lanes)
-        matrices, height = 1 if _pools(structure) else classes, round_up(columns, PANEL) if structure.dense else 1
-        self.n_rows, self.classes, self.columns, self.structure = n_rows, classes, columns, structure
-        self.cost = padded * (height // 2 + 16)
-        rows_per_part = 64 * classes + (1024 * matrices if structure.dense else 0)  # or merging would outweigh summing
-        part_bytes = 8 * padded * (matrices * height + 2 * classes)
-        most = min(n_rows * self.cost // WORTH_SHARING, n_rows // rows_per_part, _PARTS_BYTES // part_bytes)
-        self.parts = 1 << max(min(most, _MOST_PARTS).bit_length() - 1, 0)
-        wanted = max(_CHUNK_BYTES // (8 * columns), min(32 * classes, 8 * _CHUNK_BYTES // (8 * columns)))
-        self.chunk = max(min(wanted, MOST_PER_CALL // self.cost), 1)
-        self.weights = np.zeros((self.parts, classes + 8))[:, :classes]  # no cache line is shared between parts
-        self.counts, self.means = aligned_zeros((2, self.parts, classes, padded), FLOAT64)
-        self.scatter = aligned_zeros((self.parts, matrices, height, padded), FLOAT64)
-
-    def chunks(self, part: int) -> Iterator[slice]:
-        start, stop = part * self.n_rows // self.parts, (part + 1) * self.n_rows // self.parts
-        return (slice(first, min(first + self.chunk, stop)) for first in range(start, stop, self.chunk))
-
-    def add(
-        self, part: int, rows: Array, codes: Array, weights: Array | None, space: Workspace, group: slice | None = None
-    ) -> None:
-        """Add rows to a part; with `group`, only those of that range of classes."""
-        group = group or slice(0, self.classes)
-        weights = _ONES if weights is None else weights
-        ends = space.array("ends", (group.stop - group.start,), INT64)
-        order = space.array("order", (codes.size,), INT64)
-        batch = space.array("batch", (_BATCH_ROWS + 1, self.counts.shape[2] + 8), FLOAT64)
-        shares = space.array("shares", (_BATCH_ROWS, 2), FLOAT64)
-        scatter = self.scatter[part] if _pools(self.structure) else self.scatter[part, group]
-        sort_by_class(np.ascontiguousarray(codes), weights, group.start, ends, order, self.weights[part, group])
-        add_moments(
-            self.lanes,
-            rows,
-            weights,
-            ends,
-            order,
-            batch,
-            shares,
-            self.counts[part, group],
-            self.means[part, group],
-            scatter,
-        )
-
-    def run(self, task: Callable[[int], None], count: int) -> None:
-        run_tasks(task, count, self.n_rows * self.cost // WORTH_SHARING)
-
-    def result(self) -> Moments:
-        d = self.columns
-        scatter = self.scatter[:, :, :d, :d] if self.structure.dense else self.scatter[:, :, 0, :d]
-        moments = _combine(self.weights, self.counts[..., :d], self.means[..., :d], scatter)
-        if self.structure.dense:
-            np.copyto(moments.scatter, moments.scatter.transpose(0, 2, 1), where=np.tri(d, k=-1, dtype=bool))
-        return moments
-
-
-def collect(table: Table, codes: Array, weights: Array | None, classes: int, structure: Structure) -> Moments:
-    """The moments of a table. With gaps, a dense scatter is right only on its diagonal."""
-    sums = MomentSums(table.n_rows, classes, table.n_columns, structure)
+def collect(
+    table: Table,
+    codes: Array,
+    weights: Array | None,
+    classes: int,
+    structure: CovarianceType,
+    complete: "Completer | None" = None,
+) -> Moments:
+    """The moments of a table. With missing cells left in, a dense scatter is right only on its diagonal."""
+    d, matrices = table.n_columns, structure.scatter_shape(classes, table.n_columns)[0]
+    lanes = min(lane_count(FLOAT64), 8 if d <= 48 else 64)
+    padded, height = round_up(d, lanes), round_up(d, PANEL) if structure.dense else 1
+    fewest_rows = 64 * classes + 1024 * matrices * structure.dense  # or merging would outweigh summing
+    part_bytes = 8 * padded * (matrices * height + 2 * classes)
+    reduction = Reduction(table, padded * (height // 2 + 16), 0, part_bytes, fewest_rows)
+    parts = reduction.parts
+    totals = np.zeros((parts, classes + 8))[:, :classes]  # no cache line is shared between parts
+    counts, means = aligned_zeros((2, parts, classes, padded), FLOAT64)
+    scatter = aligned_zeros((parts, matrices, height, padded), FLOAT64)
     # Classes are summed apart, so threads may also divide them.
-    groups = 1 if _pools(structure) else min(classes, -(-get_num_threads() // sums.parts))
+    groups = 1 if complete else min(matrices, -(-threads_for(reduction.work) // parts))
 
-    def task(index: int) -> None:
-        part, g = divmod(index, groups)
-        group = slice(g * classes // groups, (g + 1) * classes // groups)
-        with borrow() as space:
-            for chunk in sums.chunks(part):
-                rows = table.read(chunk.start, chunk.stop, FLOAT64)
-                sums.add(part, rows, codes[chunk], None if weights is None else weights[chunk], space, group)
+    def add(index: int, rows: Array, span: slice, space: Workspace) -> None:
+        g, part = divmod(index, parts)
+        group, row_weights = (
+            slice(g * classes // groups, (g + 1) * classes // groups),
+            _ONES if weights is None else weights[span],
+        )
+        ends, order = space.array("ends", (group.stop - group.start,), INT64), space.array("order", (len(rows),), INT64)
+        scratch = (
+            space.array("batch", (_BATCH_ROWS + 1, padded + 8), FLOAT64),
+            space.array("weights", (_BATCH_ROWS, 2), FLOAT64),
+        )
+        sort_by_class(np.ascontiguousarray(codes[span]), row_weights, group.start, ends, order, totals[part, group])
+        sums = counts[part, group], means[part, group], scatter[part, group if matrices > 1 else slice(1)]
+        add_moments(lanes, complete(part, rows, span) if complete else rows, row_weights, ends, order, *scratch, *sums)
 
-    sums.run(task, sums.parts * groups)
-    moments = sums.result()
+    reduction.run(add, groups)
+    moments = _combine(
+        totals, counts[..., :d], means[..., :d], scatter[:, :, :d, :d] if structure.dense else scatter[:, :, 0, :d]
+    )
+    if structure.dense:
+        np.copyto(moments.scatter, moments.scatter.transpose(0, 2, 1), where=np.tri(d, k=-1, dtype=bool))
     if not (np.isfinite(moments.means).all() and np.isfinite(moments.squares).all()):
-        for start in range(0, table.n_rows, sums.chunk):
-            stop = min(start + sums.chunk, table.n_rows)
-            kept = np.arange(stop - start) if weights is None else np.flatnonzero(weights[start:stop])
-            try:
-                refuse_infinity(table.read(start, stop, FLOAT64)[kept], kept)
-            except CellError as error:
-                raise table.explain(error, start) from None
+        map_rows(table, reduction.width, 1, lambda rows, span, _: refuse_weighted_infinity(rows, weights, span))
     return moments
 
 
-def scatter_shape(classes: int, columns: int, structure: Structure) -> tuple[int, ...]:
-    """The shape of `Moments.scatter`. Refuses one that is too large."""
-    shape = (1 if _pools(structure) else classes, columns, columns) if structure.dense else (classes, columns)
-    size = 8 * int(np.prod(shape, dtype=object))
-    if size > MOST_MODEL_BYTES:
-        raise ValueError(
-            f"The covariances of {classes} classes in {columns} columns would take {size / 2**30:.1f} GB, over the "
-            f"limit of {MOST_MODEL_BYTES >> 30} GB. Check that y holds classes, or choose a simpler covariance."
-        )
-    return shape
+Completer = Callable[[int, Array, slice], Array]  # fills in the rows of a span, for one part of the sums
+
+
+def refuse_weighted_infinity(rows: Array, weights: Array | None, span: slice) -> None:
+    """A row of weight 0 is absent, whatever it holds."""
+    refuse_infinity(rows if weights is None else np.where(weights[span, None] > 0, rows, 0.0))
 
 
 def ratio(top: Array, bottom: Array | float) -> Array:
     """top / bottom, and 0 where the bottom is not positive."""
     return top / np.where(np.greater(bottom, 0), bottom, np.inf)
-
-
-def _pools(structure: Structure) -> bool:
-    return structure.dense and not structure.per_class
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -33,10 +33,11 @@ from fastbayes._input.gate import as_table
 from fastbayes._input.labels import sequence_starts
 from fastbayes._input.table import Table
 from fastbayes._input.values import RowError
+from fastbayes._runtime.sizes import PIECE_BYTES
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_PIECE_BYTES, _PIECES, _FIRST_ROWS = 16 << 20, 100, 256
+_PIECES, _FIRST_ROWS = 100, 256
 # How many axes an argument has if it differs by row: as an array, and as an entry of a dict.
 _PER_ROW = {"noise_var": (2, 1), "loss": (3, 1), "likelihoods": (None, 2)}
 _OPTIONS = [
@@ -219,7 +220,7 @@ def _in_pieces(owner: Any, method: Any, X: Any, n_rows: int, arguments: dict[str
             if stop == n_rows:
                 return out
             row_bytes = input_bytes + sum(values.nbytes for values in entries.values()) // (stop - start)
-            start, step = stop, _PIECE_BYTES // max(row_bytes, 1) + 1
+            start, step = stop, PIECE_BYTES // max(row_bytes, 1) + 1
             step = min(step, max(n_rows // _PIECES, 1 << 14)) if verbose else step
 
 

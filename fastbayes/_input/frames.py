@@ -12,6 +12,7 @@ from fastbayes._input.containers import check_row_order, index_of, is_column, na
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._input.values import EXACT_INTEGERS, CellError, as_array, as_floats, is_number
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
+from fastbayes._runtime.sizes import FRAME_SPAN_BYTES
 
 # Types go by their names in lower case. A pandas type that is not NumPy's ends in a question mark.
 _NUMBERS = ("float", "double", "halffloat", "int8", "int1", "int3", "int6", "uint")
@@ -23,7 +24,7 @@ class FrameTable(Table):
     """This class reads a list of columns, and the others what differs from that."""
 
     names: Sequence[Hashable]
-    span_bytes = 4 << 20  # each read has a fixed price
+    span_bytes = FRAME_SPAN_BYTES
 
     def __init__(self, frame: Any, names: Sequence[Hashable], argument: str) -> None:
         self.frame, self.names, self.argument, self.n_columns = frame, names, argument, len(names)

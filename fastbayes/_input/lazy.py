@@ -1,9 +1,10 @@
 """Dask arrays and frames, seen as lists of partitions. Dask is imported only once one is met."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from fastbayes._input.containers import (
@@ -132,3 +133,14 @@ def map_partitions(function: Callable[..., Any], X: Any, **arguments: Any) -> li
     rows = Partitions(unwrapped_rows(X), alone=not any(is_lazy(values) for values in arguments.values()))
     parts = zip(rows.parts, *(rows.alongside(values, name) for name, values in arguments.items()), strict=True)
     return [task(function, number, *part) for number, part in enumerate(parts)]
+
+
+def add_each(first: Any, second: Any) -> Any:
+    """The sum of two terms, or of two tuples entry by entry."""
+    return tuple(map(operator.add, first, second)) if type(first) is tuple else first + second
+
+
+def total(parts: dict[int, Any], measure: Callable[[Any], Any], add: Callable[[Any, Any], Any] = add_each) -> Any:
+    """The sum of measure(part) over lazy parts, by their partitions' numbers."""
+    shared = constant(partial(measure))
+    return reduced([task(operator.call, number, shared, part) for number, part in parts.items()], add)

@@ -8,6 +8,7 @@ import numpy as np
 from fastbayes._input.columns import Column, column_of
 from fastbayes._input.values import CellError, RowError, as_floats
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
+from fastbayes._runtime.sizes import SPAN_BYTES
 from fastbayes._runtime.threads import run_tasks
 
 
@@ -21,7 +22,7 @@ class Table:
     positions: Array | None = None  # of the columns in the caller's X, if they were picked from it by name
     all_numbers = True
     density = 1.0  # the share of the cells that cost work
-    span_bytes = 1 << 20  # how much to convert at a time: little enough to stay in cache
+    span_bytes = SPAN_BYTES
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, names: Sequence[Hashable] | None, argument: str) -> None:
         self.n_rows, self.n_columns = shape

@@ -5,8 +5,7 @@ import numpy as np
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
-
-_SPAN_CELLS = 1 << 19
+from fastbayes._runtime.sizes import FRAME_SPAN_BYTES, rows_in
 
 
 class Picked(Table):
@@ -26,7 +25,7 @@ class Picked(Table):
         out, done = np.empty((places.size, self.n_columns), dtype), 0
         while done < places.size:
             first = places[done]
-            end = int(np.searchsorted(places, first + max(_SPAN_CELLS // self.n_columns, 1)))
+            end = int(np.searchsorted(places, first + rows_in(self.n_columns, FRAME_SPAN_BYTES)))
             out[done:end], done = self.table.read(first, places[end - 1] + 1, dtype)[places[done:end] - first], end
         return out
 

@@ -11,9 +11,21 @@ from fastbayes._kernels.tiles import load_tile, prefetch_share
 from fastbayes._runtime.arrays import FLOAT64, Array, Codes, In1, In2, Ints, Ints2, Out1, Out2, OutInts, Rows
 from fastbayes._runtime.compiler import helper, kernel, kernel_for, subroutine
 from fastbayes._runtime.elementary import exp, log
-from fastbayes._runtime.vectors import Vector, cell, every, fma, lanes, load, load_eight, put, select, splat, store
+from fastbayes._runtime.vectors import (
+    GROUP,
+    Vector,
+    cell,
+    every,
+    fma,
+    lanes,
+    load,
+    load_eight,
+    put,
+    select,
+    splat,
+    store,
+)
 
-GROUP = 8
 UNKNOWN = -2.0  # the code of a value that is no category
 _ROUNDER, _ROUNDER_BITS = 2.0**52, 0x433 << 52
 

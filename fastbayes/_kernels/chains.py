@@ -15,6 +15,7 @@ from fastbayes._runtime.compiler import helper, kernel, sized_kernel, subroutine
 from fastbayes._runtime.elementary import exp, log
 from fastbayes._runtime.transposes import lanes_to_rows, square_side
 from fastbayes._runtime.vectors import (
+    GROUP,
     Vector,
     cell,
     every,
@@ -34,7 +35,6 @@ from fastbayes._runtime.vectors import (
     vector_of,
 )
 
-GROUP = 8
 SMALL, NEGLIGIBLE = 1e-50, 1e-100  # what is dropped is negligible next to the first, and no product is subnormal
 FORWARD, BACKWARD, LOGS, INITIAL = range(4)
 WORK_LINES = 4

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from fastbayes._kernels.categories import GROUP
 from fastbayes._runtime.arrays import Codes, In1, In2, Ints, Out2
 from fastbayes._runtime.compiler import kernel
-from fastbayes._runtime.vectors import cell, fma, load_eight, prefetch, put, splat, store
+from fastbayes._runtime.vectors import GROUP, cell, fma, load_eight, prefetch, put, splat, store
 
 CLEAN, GAPS, BAD = 0, 1, 2  # of which the last two are bits
 _AHEAD = 24

@@ -12,6 +12,7 @@ from fastbayes._kernels.tiles import load_tile, prefetch_rows
 from fastbayes._runtime.arrays import Array, In1, In2, In3, Ints, Out2, Out3, OutInts, Rows
 from fastbayes._runtime.compiler import helper, kernel
 from fastbayes._runtime.vectors import (
+    GROUP,
     Vector,
     cell,
     every,
@@ -25,7 +26,6 @@ from fastbayes._runtime.vectors import (
     store,
 )
 
-GROUP = 8
 WORD = 52  # columns whose gaps one float64 can mark exactly
 # Beyond these, the subtraction would lose digits, and the row is passed on.
 MOST_CORRECTION, _WORST_PIVOT = 1e5, 1e6

@@ -11,11 +11,9 @@ from numbers import Integral
 
 import joblib
 
+from fastbayes._runtime.sizes import MOST_PER_CALL, spans
+
 MAX_THREADS = 1024
-# Work is counted in multiply-adds. Below this much, about 0.1 ms, waking a thread costs more than it saves.
-WORTH_SHARING = 4_000_000
-# One kernel call does at most this much, so that Ctrl-C is felt within tens of milliseconds.
-MOST_PER_CALL = 400_000_000
 
 _chosen: int | None = None
 _alone = ContextVar("alone", default=False)
@@ -108,11 +106,10 @@ def short_spans(count: int, cost: int) -> Iterator[slice]:
 
     Ctrl-C ends them, on the pool's threads too.
     """
-    step = max(MOST_PER_CALL // max(cost, 1), 1)
-    for start in range(0, count, step):
+    for span in spans(count, max(MOST_PER_CALL // max(cost, 1), 1)):
         if _interrupted.get():
             raise KeyboardInterrupt
-        yield slice(start, min(start + step, count))
+        yield span
 
 
 @cache

@@ -25,6 +25,7 @@ REGISTER_BYTES = 64 if "avx512f" in _FEATURES else 32 if "avx" in _FEATURES else
 _HAS_32_REGISTERS = "avx512f" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")
 VECTOR_BYTES = REGISTER_BYTES * (4 if _HAS_32_REGISTERS else 2)
 RUN = 32
+GROUP = 8  # the lanes of `load_eight`, which lie across classes or states
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 

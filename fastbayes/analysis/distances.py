@@ -6,7 +6,8 @@ from scipy.linalg import lapack
 from fastbayes._core.covariance import DenseCovariances, DiagonalCovariances
 from fastbayes._kernels.factors import pair_terms
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.threads import WORTH_SHARING, run_tasks
+from fastbayes._runtime.sizes import WORTH_SHARING
+from fastbayes._runtime.threads import run_tasks
 from fastbayes._runtime.workspace import borrow, lane_count, round_up
 from fastbayes.models.gaussian.densities import Gaussians
 

@@ -22,6 +22,7 @@ from fastbayes._input.gate import as_table, column_names
 from fastbayes._input.labelled import by_label
 from fastbayes._input.values import RowError, as_real
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
+from fastbayes._runtime.sizes import PIECE_BYTES, rows_in
 from fastbayes.graphs import formats
 from fastbayes.graphs.approximate import Approximation, gibbs, loopy
 from fastbayes.graphs.engine import Engine, run, trace
@@ -30,7 +31,6 @@ from fastbayes.graphs.formats.description import Description
 from fastbayes.graphs.states import States, evidence_table, is_record
 
 IMPOSSIBLE = "is impossible: the network gives it probability zero"
-_SPAN_CELLS = 1 << 21
 
 
 class Network(TakesRows, HasFit):
@@ -292,7 +292,7 @@ class Network(TakesRows, HasFit):
             return results, log_z + scale, FLOAT64
         table = evidence_table(frame, states.names)
         soft, n = self._soft(likelihoods, table.n_rows), table.n_rows
-        step = max(_SPAN_CELLS // (len(states.sizes) + sum(states.sizes)), 256)
+        step = max(rows_in(len(states.sizes) + sum(states.sizes), PIECE_BYTES), 256)
 
         def answer(start: int, stop: int) -> tuple[list[Array], Array]:
             try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbayes._kernels.circuits import CONTRACT, COPY, EMIT, GATHER, INDICATE
 from fastbayes._runtime.arrays import INT64, Array
-from fastbayes.graphs.factors import Factors, Scope, strides_of
+from fastbayes.graphs.factors import Factors, Scope, flat_offsets, strides_of
 from fastbayes.graphs.ordering import elimination_order, refuse_size
 
 _INNER = 256  # entries in the inner of two nested ranges
@@ -85,10 +85,7 @@ class Circuit:
         return node
 
     def _places(self, scope: Scope, strides: Sequence[int]) -> Array:
-        places = np.zeros(1, INT64)
-        for v, stride in zip(scope, strides, strict=True):
-            places = (places[:, None] + stride * self.states[v]).ravel()
-        return places
+        return flat_offsets([self.states[v] for v in scope], strides)
 
     def _ones(self, scope: Scope) -> Node:
         return self._step(GATHER, self._node(scope), [], [(int(self.factors.starts[-1]), 0)] * self.size(scope))

@@ -8,10 +8,11 @@ from scipy.special import softmax
 
 from fastbayes._core.counts import draw_codes
 from fastbayes._core.priors import log_of
+from fastbayes._core.scheduler import map_spans, threads_for
 from fastbayes._kernels.circuits import LOGS, MAXIMA, SCALED, run_circuit
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, get_num_threads, run_tasks
-from fastbayes._runtime.workspace import aligned_zeros, borrow, round_up
+from fastbayes._runtime.sizes import MOST_PER_CALL
+from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 from fastbayes.graphs.circuit import Circuit, Node, Question
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.ordering import MOST_BYTES
@@ -49,17 +50,13 @@ def _run(circuit: Circuit, factors: Factors, rows: Array, mode: int, threads: bo
     padded[:, :n], shape = rows, (circuit.ends[-1] + 1, padded.shape[1])
     out = np.empty(shape) if circuit.emits_all else np.full(shape, 0.0 if mode == SCALED else -np.inf)
     cost = circuit.work * (64 // lanes) * (1 if mode == SCALED else 10)
-    most = min(
-        get_num_threads() if threads else 1, n * cost // WORTH_SHARING, MOST_BYTES // (8 * lanes * circuit.lines)
-    )
-    step = round_up(max(min(MOST_PER_CALL // cost, -(-n // max(most, 1))), 1), lanes)
+    most = min(threads_for(n * cost) if threads else 1, max(MOST_BYTES // (8 * lanes * circuit.lines), 1))
 
-    def task(index: int) -> None:
-        with borrow() as space:
-            memory, stop = space.array("circuit", (1, circuit.lines * lanes), FLOAT64), min((index + 1) * step, n)
-            run_circuit(lanes, *program, padded, index * step, stop, memory, out)
+    def task(span: slice, space: Workspace) -> None:
+        memory = space.array("circuit", (1, circuit.lines * lanes), FLOAT64)
+        run_circuit(lanes, *program, padded, span.start, span.stop, memory, out)
 
-    run_tasks(task, -(-n // step), most)
+    map_spans(n, round_up(max(min(MOST_PER_CALL // cost, -(-n // most)), 1), lanes), most, task)
     return out[:, :n]
 
 

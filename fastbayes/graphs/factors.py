@@ -18,6 +18,14 @@ def strides_of(sizes: Sequence[int]) -> list[int]:
     return strides
 
 
+def flat_offsets(states: Sequence[Array], strides: Sequence[int]) -> Array:
+    """Where every combination of these states lies in a table with these strides, the last axis fastest."""
+    offsets = np.zeros(1, np.int64)
+    for codes, stride in zip(states, strides, strict=True):
+        offsets = (offsets[:, None] + stride * codes).ravel()
+    return offsets
+
+
 class Factors:
     """logs[f] has an axis for each variable of scopes[f]. If `directed`, factor v is P(v | the others in its scope)."""
 

@@ -7,24 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.data import add_each
 from fastbayes._input import lazy
 from fastbayes._input.categories import sorted_categories
 from fastbayes._input.columns import factorize_bytes
 from fastbayes._input.containers import is_lazy
 from fastbayes._input.labelled import not_among
 from fastbayes._input.labels import check_alignment, check_weights
+from fastbayes._input.lazy import add_each
 from fastbayes._input.table import Table
 from fastbayes._kernels.networks import count_scope
 from fastbayes._runtime.arrays import INT64, Array
+from fastbayes._runtime.sizes import PIECE_BYTES, rows_in, spans
 from fastbayes._runtime.threads import run_tasks
 from fastbayes.graphs.circuit import Circuit, Question
 from fastbayes.graphs.engine import run
-from fastbayes.graphs.factors import Factors, Scope, strides_of
+from fastbayes.graphs.factors import Factors, Scope, flat_offsets, strides_of
 from fastbayes.graphs.formats.description import MOST_ENTRIES
 from fastbayes.graphs.states import States, evidence_table, states_in
-
-_SPAN_CELLS = 1 << 20
 
 
 class EncodedRows(NamedTuple):
@@ -91,31 +90,30 @@ class Sightings:
         self.states = states = States(
             {v: known[v] if v in known else sorted_categories(found[v]).tolist() for v in variables}
         )
-        self.parts = [
-            self._apply(lambda part: EncodedRows.of(part[0], states, part[1]), *each) for each in enumerate(self.parts)
-        ]
+        self._change(lambda part: EncodedRows.of(part[0], states, part[1]))
         count, self.weight, shown = self.total(lambda rows: (rows.weights.size, rows.weights.sum(), _shown(rows)))
         if not count:
             raise ValueError("frame has no rows, or each has a weight of zero, so there is nothing to learn from.")
         self.count, self.always, self.hidden = count, shown[0] == 0, shown[1] == 0
 
     def total(self, measure: Callable[[Any], Any], add: Callable[[Any, Any], Any] = add_each) -> Any:
-        terms = [self._apply(measure, n, part) for n, part in enumerate(self.parts)]
-        return lazy.reduced(terms, add) if self.lazy else terms[0]
+        return lazy.total(dict(enumerate(self.parts)), measure, add) if self.lazy else measure(self.parts[0])
 
     def counts(self, scopes: Sequence[Scope]) -> list[Array]:
         return list(self.total(lambda rows: tuple(rows.counts(scopes))))
 
     def compress(self) -> None:
         """Keep each distinct row once, for work of many passes."""
-        self.parts = [self._apply(EncodedRows.distinct, n, part) for n, part in enumerate(self.parts)]
+        self._change(EncodedRows.distinct)
 
     def expectation(self, factors: Factors) -> Callable[[Factors], tuple[Array, float]]:
         expect = Expectation(factors, self.always, self.hidden)
         return lambda factors: self.total(partial(expect, factors))
 
-    def _apply(self, function: Callable[..., Any], partition: int, *arguments: Any) -> Any:
-        return lazy.task(function, partition, *arguments) if self.lazy else function(*arguments)
+    def _change(self, change: Callable[[Any], Any]) -> None:
+        self.parts = (
+            [lazy.task(change, *each) for each in enumerate(self.parts)] if self.lazy else [change(self.parts[0])]
+        )
 
 
 def _shown(rows: EncodedRows) -> Array:
@@ -142,17 +140,13 @@ class Expectation:
             seen = counts > 0
             return counts, float(counts[seen] @ np.concatenate([table.ravel() for table in factors.logs])[seen])
         total, ends = 0.0, self.circuit.ends
-        for start in range(0, rows.weights.size, step := _SPAN_CELLS // (ends[-1] + 1) + 8):
-            codes, weights = rows.codes[:, start : start + step], rows.weights[start : start + step]
+        for span in spans(rows.weights.size, rows_in(ends[-1] + 1, PIECE_BYTES // 2) + 8):
+            codes, weights = rows.codes[:, span], rows.weights[span]
             out = run(self.circuit, codes, factors) * weights
             total += float(out[-1].sum())
             for (f, scope), a, b in zip(self.free.items(), ends, ends[1:], strict=False):
-                strides, places = (
-                    dict(zip(factors.scopes[f], strides_of(factors.logs[f].shape), strict=True)),
-                    np.zeros(1, INT64),
-                )
-                for v in scope:
-                    places = (places[:, None] + strides.pop(v) * np.arange(factors.sizes[v])).ravel()
+                strides = dict(zip(factors.scopes[f], strides_of(factors.logs[f].shape), strict=True))
+                places = flat_offsets([np.arange(factors.sizes[v]) for v in scope], [strides.pop(v) for v in scope])
                 own = counts[factors.starts[f] : factors.starts[f + 1]]
                 if strides:
                     places = places[:, None] + sum(stride * codes[v] for v, stride in strides.items())

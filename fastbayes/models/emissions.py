@@ -10,8 +10,8 @@ from scipy.special import softmax
 from sklearn.frozen import FrozenEstimator
 
 from fastbayes._core.blocks import Densities
+from fastbayes._core.covariance_types import DIAGONAL
 from fastbayes._core.data import Batch
-from fastbayes._core.moments import STRUCTURES
 from fastbayes._input.gate import column_names, training_table
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
@@ -92,7 +92,7 @@ class _UserEmissions(Learner):
 
 def cluster_log_posteriors(table: Table, states: int, rng: np.random.Generator) -> Array:
     """A first guess at the states: from k-means, or at random if the table has too few distinct rows."""
-    setting = Setting.of(Batch.unlabelled(table), 1, STRUCTURES["diagonal"])
+    setting = Setting.of(Batch.unlabelled(table), 1, DIAGONAL)
     sample = Sample(Batch.unlabelled(table), setting.means[0], setting, states, rng)
     if len(sample.rows) < states:
         return rng.normal(0, 3.0, (table.n_rows, states))

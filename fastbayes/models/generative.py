@@ -26,7 +26,7 @@ from fastbayes.models.densities import ClassDensities, ClassScores
 from fastbayes.models.foreign import HIGHEST_LOG_DENSITY
 from fastbayes.models.state import FitMetadata
 
-_COST_PER_CELL, _CHECKED_ROWS = 400, 256
+_PYTHON_COST, _CHECKED_ROWS = 400, 256
 
 
 class GenerativeClassifier(Classifier):
@@ -182,7 +182,7 @@ class CallbackScorer(Scorer):
     """Scores from a Python function, which takes rows and gives their (classes, rows) log densities."""
 
     def __init__(self, function: Callable[[Array], Array], columns: int, log_weights: Array, purpose: Purpose) -> None:
-        super().__init__(log_weights.size, columns, FLOAT64, _COST_PER_CELL * log_weights.size * columns)
+        super().__init__(log_weights.size, columns, FLOAT64, _PYTHON_COST * log_weights.size * columns)
         self.function, self.log_weights, self.purpose = function, log_weights[:, None], purpose
         self.most_threads = 1  # a user's function need not be safe in threads
 

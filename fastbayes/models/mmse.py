@@ -9,9 +9,8 @@ from fastbayes._core.subspace import rank_tolerance
 from fastbayes._input.gate import as_table
 from fastbayes._input.values import CellError, as_array, as_real, refuse_infinity
 from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._runtime.sizes import rows_in
 from fastbayes.models.gaussian.parameters import check_noise
-
-_SPAN_CELLS = 1 << 17
 
 
 class LinearPosterior(NamedTuple):
@@ -70,7 +69,7 @@ def mmse_estimate(
 
     gain, covariance = _update(root, matrix, noise)
     out, covariances, expected = np.empty((table.n_rows, p), table.dtype), covariance, matrix @ mean
-    for start in range(0, table.n_rows, step := _SPAN_CELLS // n + 1):
+    for start in range(0, table.n_rows, step := rows_in(n)):
         surprises = table.read(start, min(start + step, table.n_rows), FLOAT64) - expected
         with np.errstate(invalid="ignore"):
             out[start : start + step] = surprises @ gain.T + mean

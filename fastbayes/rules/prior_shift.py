@@ -11,7 +11,6 @@ from fastbayes._core.results import to_log_posteriors
 from fastbayes._input.labelled import with_labels
 from fastbayes._kernels.decisions import log_softmax, softmax
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.adapter import ClassifierAdapter, adapter_of
 
 
@@ -55,8 +54,8 @@ def estimate_priors(
         """Shares travel as square roots, so that a leap cannot make one negative."""
         log_shares = np.log(np.maximum(roots**2 / (roots @ roots), 1e-300))[:, None]
 
-        def measure(block: Array, start: int, stop: int, workspace: Workspace) -> Array:
-            count = stop - start
+        def measure(block: Array, span: slice) -> Array:
+            count = span.stop - span.start
             to_log_posteriors(scorer, block, count)
             block[:classes, :count] += log_shares
             log_softmax(block, classes, count)

@@ -1,5 +1,6 @@
 """A Markov chain seen through blocks of log scores: filtering, smoothing and the best path."""
 
+import math
 from collections.abc import Callable
 from threading import Event
 from typing import Any
@@ -10,17 +11,19 @@ from fastbayes._core.blocks import Scorer
 from fastbayes._core.checks import check_count
 from fastbayes._core.priors import log_of
 from fastbayes._core.results import to_log_posteriors
+from fastbayes._core.scheduler import block_rows, threads_for
 from fastbayes._core.state import stored_array
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError
 from fastbayes._kernels import chains
-from fastbayes._kernels.chains import GROUP, NEGLIGIBLE, SMALL, WORK_LINES
+from fastbayes._kernels.chains import NEGLIGIBLE, SMALL, WORK_LINES
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array, read_only
-from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, run_tasks
+from fastbayes._runtime.sizes import MOST_PER_CALL, WORTH_SHARING, rows_in
+from fastbayes._runtime.threads import run_tasks
+from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
 
 MOST_STATES = 4096
-_BLOCK_BYTES = 512 << 10
 _NO_MOVES = np.empty((0, 0, 0))
 
 # Takes a block, its span, the starts of sequences in it, the belief and a workspace; returns the steps that it did.
@@ -136,9 +139,8 @@ class Chain:
                     _check(table, 0, n_rows, recursion(block, 0, n_rows, starts, belief, space))
             return float(belief[1, 0])
         cost = int(scorer.cost * table.density) + self.cost
-        most = min(_BLOCK_BYTES // 8 // (scorer.lines + scorer.scratch), MOST_PER_CALL // cost, n_rows)
-        most = min(most, int(table.span_bytes / 8 / table.n_columns / table.density))
-        width, cuts = (most // self.lanes + 1 | 1) * self.lanes, [0]
+        most = min(n_rows, rows_in(math.ceil(table.n_columns * table.density), table.span_bytes))
+        width, cuts = block_rows(cost, 8 * (scorer.lines + scorer.scratch), most, self.lanes), [0]
         while (limit := cuts[-1] + width) < n_rows:
             last = int(starts[np.searchsorted(starts, limit, "right") - 1]) if starts.size else 0
             cuts.append(last if last > limit - width // 2 else limit)
@@ -163,7 +165,7 @@ class Chain:
                 finished[index].set()
 
         before = belief[1, 0]
-        run_tasks(task, len(cuts) - 1, min(n_rows * cost // WORTH_SHARING, scorer.most_threads))
+        run_tasks(task, len(cuts) - 1, min(threads_for(n_rows * cost), scorer.most_threads))
         belief[0], belief[1, 0] = beliefs[len(cuts) - 2][0], before + logs.sum()
         return float(belief[1, 0])
 

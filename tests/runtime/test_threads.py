@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import fastbayes as fb
 from fastbayes._core.blocks import Scorer, for_each_block
 from fastbayes._input.gate import as_table
-from fastbayes._runtime import threads
+from fastbayes._runtime import sizes, threads
 from tests.data import problem, run_python
 
 
@@ -72,7 +72,7 @@ def test_small_input_runs_inline():
 
 
 def test_no_kernel_call_is_long_enough_to_hold_up_ctrl_c():
-    assert max(rows for rows, _ in calls(100_000, 1_000_000)) * 1_000_000 < 1.5 * threads.MOST_PER_CALL
+    assert max(rows for rows, _ in calls(100_000, 1_000_000)) * 1_000_000 < 1.5 * sizes.MOST_PER_CALL
 
 
 def test_an_interrupt_stops_the_other_threads():

@@ -1,11 +1,13 @@
 """Baum-Welch's M step for naive Bayes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastbayes._core.counts import Counts, Slots, count
 from fastbayes._core.covariance import DiagonalCovariances
+from fastbayes._core.covariance_types import DIAGONAL
 from fastbayes._core.data import Batch
 from fastbayes._core.moments import Moments
 from fastbayes._core.subspace import Subspace
@@ -14,11 +16,12 @@ from fastbayes._input.gate import as_table
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.discrete.naive import NaiveBayes
 from fastbayes.models.discrete.product import Product
-from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies
+from fastbayes.models.discrete.tallies import Family, Tallies
 from fastbayes.models.emissions import Emissions, Learner, cluster_log_posteriors, emission_trainer, softened
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.mixtures.components import Components, Setting, started
-from fastbayes.models.mixtures.emissions import given_components, state_moments
+from fastbayes.models.mixtures.emissions import given_components, state_responsibilities
+from fastbayes.models.mixtures.sums import expected_moments
 from fastbayes.models.state import FitMetadata
 
 
@@ -86,7 +89,7 @@ class NaiveBayesEmissions(Learner):
             )
             ones = np.ones((1, self.numeric.size))
             about = Gaussians(centres[:, self.numeric], DiagonalCovariances(ones, Subspace(ones[0])))
-            own = state_moments(self.numbers, posteriors, about, True)
+            own, _ = expected_moments(self.numbers, about, True, partial(state_responsibilities, posteriors))
             whole[:, :, self.numeric] = own.counts, own.means, own.scatter
             whole[1] = np.where(self.overall.families == Family.bernoulli, np.minimum(whole[1], 1.0), whole[1])
         penalty = 0.0

@@ -10,10 +10,11 @@ from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.counts import Counts, draw_codes, smoothed
 from fastbayes._core.priors import log_of
 from fastbayes._input.values import refuse_infinity
-from fastbayes._kernels.categories import GROUP, sum_out_gaps, sum_tables
+from fastbayes._kernels.categories import sum_out_gaps, sum_tables
 from fastbayes._kernels.decisions import merge_parts
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
+from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 
 

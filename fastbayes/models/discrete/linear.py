@@ -12,17 +12,17 @@ from fastbayes._core.blocks import Purpose, Scorer, whole_block
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.priors import log_of
 from fastbayes._input.sparse import SparseRows
-from fastbayes._kernels.categories import GROUP
 from fastbayes._kernels.counts import multiply_sparse_rows
 from fastbayes._kernels.gaussian import linear_scores
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._runtime.sizes import FRAME_SPAN_BYTES, rows_in
+from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 from fastbayes.models.discrete.domains import inspect
 from fastbayes.models.discrete.tallies import Family
 
 _LOG_ZERO, _IMPOSSIBLE = -1e300, -1e150  # the first stands for -inf, which a count of 0 would turn into NaN
-_DENSE_CELLS = 1 << 20
 
 
 class _Affine(Scorer):
@@ -76,7 +76,7 @@ class _CountScorer(Scorer):
         if gaps or not self.linear:
             places = np.flatnonzero(np.isnan(block[0, :count])) if self.linear else np.arange(count)
             source = rows.matrix() if compressed else rows
-            for some in np.array_split(places, places.size * self.affine.zeros.size // _DENSE_CELLS + 1):
+            for some in np.array_split(places, places.size // rows_in(self.affine.zeros.size, FRAME_SPAN_BYTES) + 1):
                 if some.size:
                     block[: self.classes, some] = self._with_gaps(source[some].toarray() if compressed else rows[some])
         if self.purpose is not Purpose.POSTERIOR:

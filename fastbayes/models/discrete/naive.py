@@ -20,6 +20,7 @@ from fastbayes._input.labelled import by_label, in_order, indices_of
 from fastbayes._input.sparse import CompressedTable
 from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._runtime.sizes import rows_in, spans
 from fastbayes.models.base import state_of
 from fastbayes.models.discrete.base import Tabular
 from fastbayes.models.discrete.factors import Categorical, Normal
@@ -27,8 +28,6 @@ from fastbayes.models.discrete.product import Product
 from fastbayes.models.discrete.tallies import Family, Tallies
 from fastbayes.models.gaussian.quadric import Quadric, separable
 from fastbayes.models.state import FitMetadata, ModelState, rows_by_class
-
-_SPAN_CELLS = 1 << 17
 
 
 class NaiveBayes(Tabular):
@@ -168,8 +167,7 @@ class NaiveBayes(Tabular):
                     )
             table = table.table
         out = np.zeros((table.n_rows, table.n_columns), table.dtype)
-        for start in range(0, table.n_rows, step := _SPAN_CELLS // table.n_columns + 1):
-            span = slice(start, min(start + step, table.n_rows))
+        for span in spans(table.n_rows, rows_in(table.n_columns)):
             rows = table.read(span.start, span.stop, FLOAT64)
             for columns, factor in self._state.densities.parts:
                 against, own = (factor.cell_scores(rows[:, columns], classes) for classes in pairs[span].T)

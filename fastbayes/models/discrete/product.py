@@ -7,6 +7,7 @@ import numpy as np
 
 from fastbayes._core.blocks import Densities, Purpose, Scorer, refuse_impossible
 from fastbayes._core.counts import smoothed
+from fastbayes._core.covariance_types import DIAGONAL
 from fastbayes._input.sparse import SparseTable
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError
@@ -17,7 +18,7 @@ from fastbayes.models.discrete.base import TabularDensities
 from fastbayes.models.discrete.domains import DOMAINS, subset
 from fastbayes.models.discrete.factors import Bernoulli, Categorical, Factor, Multinomial, Normal, Poisson
 from fastbayes.models.discrete.reading import compressed_table
-from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies
+from fastbayes.models.discrete.tallies import Family, Tallies
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.estimation import estimate
 from fastbayes.models.gaussian.noise import noisy, noisy_scores

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.blocks import Sweep
 from fastbayes._core.checks import check_option
 from fastbayes._core.counts import Counts, Slots, count
-from fastbayes._core.moments import Moments, collect, ratio, scatter_shape
+from fastbayes._core.covariance_types import DIAGONAL
+from fastbayes._core.moments import Moments, collect, ratio
+from fastbayes._core.scheduler import Reduction
 from fastbayes._input.categories import Encoder, quantile_bins, sorted_categories
 from fastbayes._input.labelled import by_label, indices_of
 from fastbayes._input.sparse import CompressedTable, SparseTable
@@ -18,7 +19,7 @@ from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.threads import run_tasks
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.discrete.domains import DOMAINS, inspect, subset
-from fastbayes.models.discrete.tallies import DIAGONAL, Family, Tallies, check_size
+from fastbayes.models.discrete.tallies import Family, Tallies, check_size
 
 _AUTO, _GLANCED_ROWS = -1, 2048
 
@@ -109,7 +110,7 @@ class Labelled(NamedTuple):
         return Encoder(categories | medians, {j: pair[0] for j, pair in bins.items()}), source is not cells
 
     def _moments(self, columns: Array, families: Array) -> Moments:
-        shape, cells = scatter_shape(self.classes, families.size, DIAGONAL), self.cells
+        shape, cells = DIAGONAL.scatter_shape(self.classes, families.size), self.cells
         weights = np.bincount(self.codes, self.weights, self.classes).astype(np.float64)
         compressed = isinstance(cells, SparseTable) and families[0] in DOMAINS and np.ptp(families) == 0
         if columns.size and compressed and (totals := self._sparse_totals(Family(families[0]))) is not None:
@@ -126,15 +127,15 @@ class Labelled(NamedTuple):
         """None if a cell is missing."""
         assert isinstance(self.cells, SparseTable)
         table, shape = compressed_table(self.cells, family), (self.classes, self.cells.n_columns)
-        sweep = Sweep(table, 64 * table.n_columns, 0, 16 * shape[0] * shape[1])
-        totals, ones, found = np.zeros((sweep.parts, *shape)), np.ones(sweep.width), set()
+        reduction = Reduction(table, 64 * table.n_columns, 0, 16 * shape[0] * shape[1])
+        totals, ones, found = np.zeros((reduction.parts, *shape)), np.ones(reduction.width), set()
 
         def consume(part: int, rows: Any, span: slice, space: Workspace) -> None:
             found.add(inspect(rows, family))
             weights = ones if self.weights is None else self.weights[span]
             add_sparse_rows(rows.ends, rows.columns, rows.values, self.codes[span], weights, totals[part])
 
-        sweep.run(consume)
+        reduction.run(consume)
         return None if GAPS in found else totals.sum(axis=0)
 
 

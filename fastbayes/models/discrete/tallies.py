@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbayes._core.counts import Counts, Slots
-from fastbayes._core.moments import STRUCTURES, Moments
+from fastbayes._core.covariance_types import DIAGONAL
+from fastbayes._core.moments import Moments
 from fastbayes._core.state import stored_array
 from fastbayes._input.categories import Encoder, sorted_categories
 from fastbayes._input.labels import distinct_labels
@@ -16,7 +17,6 @@ from fastbayes._runtime.arrays import Array
 from fastbayes._runtime.workspace import round_up
 
 MOST_TABLE_BYTES = 1 << 30
-DIAGONAL = STRUCTURES["diagonal"]
 
 
 class Family(IntEnum):

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_number, check_option
-from fastbayes._core.covariance import covariances_of
+from fastbayes._core.covariance import DiagonalCovariances, covariances_of
+from fastbayes._core.covariance_types import CovarianceType, covariance_type
 from fastbayes._core.data import Batch, labelled_batch, labelled_data, moments_of
 from fastbayes._core.em import Limits, reported
 from fastbayes._core.fitted import Fitted
-from fastbayes._core.moments import STRUCTURES, Moments, Structure, collect, scatter_shape
+from fastbayes._core.moments import Moments, collect
 from fastbayes._core.results import score_table
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import stored_array
@@ -162,7 +163,7 @@ class GaussianClassifier(GaussianFamily):
         structure, (data, classes) = self._structure(), labelled_data(X, y, sample_weight)
         moments, table, outcome = moments_of(data, classes.size, structure), data.table, None
         checked_totals(moments)
-        if structure.dense and moments.has_gaps:
+        if structure.needs_em(moments):
             outcome = reported(fit_with_gaps(data, moments, structure, Limits.of(self)), "EM for gaps")
             moments = outcome.state[0]
         if self._automatic and isinstance(batch := data, Batch):
@@ -194,7 +195,7 @@ class GaussianClassifier(GaussianFamily):
         parts = [(self.classes_, self._moments)] if self._learned else []
         if found.size:
             moments = collect(table, codes, weights, found.size, structure)
-            if structure.dense and moments.has_gaps:
+            if structure.needs_em(moments):
                 raise self._needs_passes("partial_fit", "X has missing cells")
             parts.append((found, moments))
         parts += [(declared, None) for declared in self._declared(classes)]
@@ -225,7 +226,7 @@ class GaussianClassifier(GaussianFamily):
     @Fitted
     def variances_(self) -> Array:
         shape, values = self.means_.shape, self._gaussians.covariances.values
-        return np.broadcast_to(values if values.ndim == 2 else np.diagonal(values, axis1=1, axis2=2), shape)
+        return np.broadcast_to(DiagonalCovariances.values_of(values), shape)
 
     @Fitted
     def rank_(self) -> int:
@@ -282,15 +283,14 @@ class GaussianClassifier(GaussianFamily):
         outline = FitMetadata(np.arange(weights.size), weights, gaussians.columns, names, known=True)
         return cls(covariance)._become(gaussians, outline, None, Shares(np.zeros(weights.size)))
 
-    def _structure(self) -> Structure:
+    def _structure(self) -> CovarianceType:
         """The covariance structure, once all parameters are checked."""
-        check_option(self.covariance, "covariance", STRUCTURES)
         check_option(self.ddof, "ddof", (0, 1))
         check_option(self.predictive, "predictive", (False, True))
         Limits.of(self)
         if self.shrinkage is not None and not self._automatic:
             check_number(self.shrinkage, 'shrinkage, unless it is "auto" or None,', 0, 1)
-        return STRUCTURES[self.covariance]
+        return covariance_type(self.covariance)
 
     @property
     def _automatic(self) -> bool:
@@ -314,7 +314,7 @@ class GaussianClassifier(GaussianFamily):
             raise ValueError(f"{method} cannot be used: the model was made from parameters, and has no rows to add to.")
         if self._moments is None:
             raise self._needs_passes(method, "the model was fitted to rows with missing cells")
-        if self._moments.scatter.shape != scatter_shape(self.classes_.size, self.n_features_in_, self._structure()):
+        if self._moments.scatter.shape != self._structure().scatter_shape(self.classes_.size, self.n_features_in_):
             raise ValueError(f"{method} cannot be used: covariance was changed after the last fit. Use fit.")
 
     def _add_up(self, parts: list[tuple[Array, Moments | None]], names: Any, method: str) -> Self:
@@ -326,7 +326,7 @@ class GaussianClassifier(GaussianFamily):
             if moments is not None
         ]
         total = sum(placed[1:], placed[0])
-        if structure.dense and total.has_gaps:
+        if structure.needs_em(total):
             raise self._needs_passes(method, "a column is missing from some of the rows")
         outline = FitMetadata(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
         return self._estimate(total, outline, self._fixed_shares())
@@ -395,7 +395,7 @@ class GaussianClassifier(GaussianFamily):
             raise ValueError("a covariance is not positive definite")
         tails = moments = None
         if (stored := fitted["tails"]) is not None:
-            dof = stored_array(stored["dof"], (k, 1), (k, d if covariances.values.ndim == 2 else 1))
+            dof = stored_array(stored["dof"], (k, 1), (k, 1 if covariances.dense else d))
             tails = Tails(dof, stored_array(stored["inflation"], dof.shape))
         if (stored := fitted["moments"]) is not None:
             counts, means = (stored_array(stored[name], (k, d)) for name in ("counts", "means"))

@@ -1,23 +1,25 @@
 """Maximum likelihood from rows with gaps, by EM, for full and shared covariance."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastbayes._core.covariance import DenseCovariances
+from fastbayes._core.covariance_types import CovarianceType
 from fastbayes._core.data import Batch, Data
 from fastbayes._core.em import Limits, Outcome, best_of
-from fastbayes._core.moments import Moments, MomentSums, Structure, ratio
-from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.workspace import borrow
+from fastbayes._core.moments import Moments, collect, ratio
+from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.estimation import Borrowers, GaussianEstimate, estimate
 
 
 def fit_with_gaps(
-    data: Data, observed: Moments, structure: Structure, limits: Limits
+    data: Data, observed: Moments, structure: CovarianceType, limits: Limits
 ) -> Outcome[tuple[Moments, GaussianEstimate]]:
     """The expected moments of the complete rows, and the estimate from them, starting from the `observed` columns."""
     classes = len(observed.means)
@@ -56,24 +58,19 @@ def _weighted_rows(batch: Batch, classes: int) -> Array:
     return np.zeros(classes) if batch.weights is None else np.bincount(batch.codes, batch.weights > 0, classes)
 
 
-def _expected(batch: Batch, gaussians: Gaussians, structure: Structure) -> tuple[Moments, Array, float]:
+def _expected(batch: Batch, gaussians: Gaussians, structure: CovarianceType) -> tuple[Moments, Array, float]:
     """The moments of the completed rows, the doubt about their gaps, and their log-likelihood but for constants."""
-    (table, codes, weights), (classes, d) = batch, gaussians.means.shape
-    sums = MomentSums(table.n_rows, classes, d, structure)
-    spread, totals = np.zeros((sums.parts, len(gaussians.covariances), d, d)), np.zeros(sums.parts)
+    (table, codes, weights), doubts, totals = batch, defaultdict[int, Any](float), defaultdict[int, float](float)
 
-    def task(part: int) -> None:
-        with borrow() as space:
-            for chunk in sums.chunks(part):
-                rows = table.read(chunk.start, chunk.stop, FLOAT64)
-                shares = np.ones(len(rows)) if weights is None else weights[chunk]
-                completion = completed(gaussians, rows, codes[chunk].copy(), shares)
-                totals[part] += completion.log_likelihood
-                spread[part] += completion.spread
-                sums.add(part, completion.rows, codes[chunk], shares, space)
+    def complete(part: int, rows: Array, span: slice) -> Array:
+        completion = completed(gaussians, rows, codes[span].copy(), None if weights is None else weights[span])
+        totals[part] += completion.log_likelihood
+        doubts[part] += completion.spread
+        return completion.rows
 
-    sums.run(task, sums.parts)
-    return sums.result(), spread.sum(axis=0), float(totals.sum())
+    moments = collect(table, codes, weights, gaussians.classes, structure, complete)
+    parts = sorted(totals)
+    return moments, np.sum([doubts[part] for part in parts], axis=0), float(np.sum([totals[part] for part in parts]))
 
 
 def _lend_columns(scatter: Array, weights: Array, unseen: Array, unit: Array) -> None:
@@ -93,7 +90,7 @@ def _lend_columns(scatter: Array, weights: Array, unseen: Array, unit: Array) ->
         scatter[k] = (mapping @ scaled[k] @ mapping.T + residual @ pooled @ residual.T) * units
 
 
-def _independent_columns(observed: Moments, structure: Structure) -> Moments:
+def _independent_columns(observed: Moments, structure: CovarianceType) -> Moments:
     """Complete moments with each column's observed mean and variance, and no correlation."""
     centre, _ = observed.overall()
     shown = observed.counts > 0

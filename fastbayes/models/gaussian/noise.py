@@ -33,7 +33,7 @@ def noisy(gaussians: Gaussians, cov: Any, argument: str) -> Gaussians:
         gaussians.subspace,
         gaussians.covariances.values,
     )
-    if noise.ndim == 2 or values.ndim == 3:
+    if noise.ndim == 2 or gaussians.covariances.dense:
         noise = DenseCovariances.from_variances(noise) if noise.ndim == 1 else noise
         values = gaussians.covariances.matrices()
     variances = noise if noise.ndim == 1 else np.diag(noise)
@@ -63,7 +63,7 @@ class NoisyScores:
 class _NoisyScorer(Scorer):
     def __init__(self, gaussians: Gaussians, log_weights: Array, purpose: Purpose) -> None:
         values, unit, d = gaussians.covariances.values, gaussians.subspace.unit, gaussians.columns
-        self.dense = values.ndim == 3
+        self.dense = gaussians.covariances.dense
         super().__init__(
             gaussians.classes, d, FLOAT64, values.size * (d // 3 + 2) * self.dense + 30 * gaussians.means.size
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbayes._core.covariance import Covariances, covariances_of
+from fastbayes._core.covariance import Covariances, DiagonalCovariances, covariances_of
 from fastbayes._core.subspace import Subspace
 from fastbayes._input.labelled import by_label, in_order
 from fastbayes._input.values import as_real
@@ -50,7 +50,7 @@ def check_covariances(covariances: Any, variances: Any, means: Array, labels: An
             f"{argument} has shape {values.shape}. For {classes} classes in {d} dimensions, give covariances as a "
             f"scalar, ({d}, {d}) or ({classes}, {d}, {d}), or variances as ({classes},) or ({classes}, {d})."
         )
-    diagonals = _diagonals(values)
+    diagonals = DiagonalCovariances.values_of(values)
     if not ((diagonals >= SMALLEST_VARIANCE) & (diagonals <= LARGEST_VARIANCE)).all():
         raise ValueError(f"{argument} must be positive definite, with every variance between 1e-280 and 1e280.")
     return structure, _symmetric(values, argument) if values.ndim == 3 else values
@@ -77,7 +77,7 @@ def check_noise(cov: Any, d: int, argument: str) -> Array:
 
 
 def _symmetric(values: Array, argument: str) -> Array:
-    deviations, mirrored = np.sqrt(_diagonals(values)), values.transpose(0, 2, 1)
+    deviations, mirrored = np.sqrt(DiagonalCovariances.values_of(values)), values.transpose(0, 2, 1)
     if (np.abs(values - mirrored) > _ASYMMETRY * deviations[:, None] * deviations[..., None]).any():
         raise ValueError(f"{argument} must be symmetric.")
     return values / 2 + mirrored / 2
@@ -85,12 +85,10 @@ def _symmetric(values: Array, argument: str) -> Array:
 
 def known_covariances(values: Array, means: Array, classes: Array) -> Covariances:
     """A stack that is used exactly as given: no direction is ignored and nothing is borrowed."""
-    stack = covariances_of(values, Subspace(np.sqrt(_diagonals(values).mean(axis=0) + means.var(axis=0))))
+    stack = covariances_of(
+        values, Subspace(np.sqrt(DiagonalCovariances.values_of(values).mean(axis=0) + means.var(axis=0)))
+    )
     if (bad := np.flatnonzero(~(stack.conditions < _WORST_CONDITION))).size:
         whose = f"that of class {classes.tolist()[bad[0]]!r}" if len(stack) > 1 else "it"
         raise ValueError(f"covariances must be positive definite, and {whose} is singular or has a negative direction.")
     return stack
-
-
-def _diagonals(values: Array) -> Array:
-    return values if values.ndim == 2 else np.diagonal(values, axis1=1, axis2=2)

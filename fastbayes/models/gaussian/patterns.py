@@ -7,9 +7,10 @@ import numpy as np
 from fastbayes._core.covariance import DenseCovariances
 from fastbayes._kernels.labels import number_values
 from fastbayes._kernels.moments import sort_by_class
-from fastbayes._kernels.patterns import GROUP, MOST_CORRECTION, WORD, add_corrections, correct_for_gaps, fill_gaps
+from fastbayes._kernels.patterns import MOST_CORRECTION, WORD, add_corrections, correct_for_gaps, fill_gaps
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes._runtime.threads import short_spans
+from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, lane_count, round_up
 from fastbayes.models.gaussian.densities import LOG_2PI, Gaussians
 

@@ -15,6 +15,7 @@ from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.gaussian import diagonal_scores, linear_scores, quadratic_scores
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
+from fastbayes._runtime.sizes import SPAN_BYTES, rows_in
 from fastbayes._runtime.workspace import Workspace, round_up
 from fastbayes.models.gaussian.careful import careful_scores
 from fastbayes.models.gaussian.densities import Gaussians
@@ -27,7 +28,6 @@ _ROUNDINGS = 1500.0
 _FARTHEST = 1e12
 # A linear score grows with the square of a class's distance from the centre, and its rounding error with it.
 _FARTHEST_LINEAR_MEAN = 1e6
-_FILLED_CELLS = 1 << 18
 
 
 class _Plan(NamedTuple):
@@ -93,7 +93,7 @@ class _GaussianScorer(Scorer):
         return self.run(rows, *self.arguments, workspace.array("tile", self.tile_shape, self.dtype), block)
 
     def _score_gaps(self, rows: Array, block: Array, workspace: Workspace) -> bool:
-        step = round_up(_FILLED_CELLS // rows.shape[1] + 1, self.lanes)
+        step = round_up(rows_in(rows.shape[1], 2 * SPAN_BYTES), self.lanes)
         if len(rows) <= step:
             return self._patterns.score(self._plain, rows, block, workspace)
         tame, piece = True, workspace.array("gap piece", (self.lines, step), FLOAT64)
@@ -200,7 +200,7 @@ def _float32_reach(gaussians: Gaussians, means: Array, offsets: Array) -> float:
     """
     covariances, rank = gaussians.covariances, gaussians.subspace.rank
     magnitudes = (covariances.precision_diagonals() * (covariances.variances + means**2)).sum(axis=1)
-    steps = 2 + (rank / 3 if isinstance(covariances, DenseCovariances) else 0)
+    steps = 2 + (rank / 3 if covariances.dense else 0)
     amplification = math.sqrt(steps * (magnitudes + (offsets**2).sum(axis=1)).max()) / rank
     reach = _ROUNDINGS / (amplification + math.sqrt(rank / 12))
     return reach if reach > rank + 4 * math.sqrt(2 * rank) + 10 else 0.0

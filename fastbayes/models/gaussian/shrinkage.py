@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbayes._core.moments import Moments, Structure, ratio
+from fastbayes._core.covariance_types import CovarianceType
+from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.subspace import rank_tolerance
 from fastbayes._runtime.arrays import Array
+from fastbayes._runtime.sizes import rows_in, spans
 from fastbayes.models.gaussian.estimation import Shares
 
 _CANDIDATES = np.concatenate([[0.0, 1e-4, 1e-3, 3e-3, 0.01, 0.02], np.arange(1, 20) / 20, [0.98, 1.0]])
-_CHUNK_CELLS = 1 << 18
 
 
 class _Rows(NamedTuple):
@@ -30,7 +31,7 @@ class _Rows(NamedTuple):
 
 
 def choose_shares(
-    read: Callable[[slice], Array], codes: Array, weights: Array | None, moments: Moments, structure: Structure
+    read: Callable[[slice], Array], codes: Array, weights: Array | None, moments: Moments, structure: CovarianceType
 ) -> Shares:
     """The candidates under which left-out rows are likeliest. read(span) gives rows of the training data."""
     columns = np.flatnonzero(moments.squares.sum(axis=0) > 0)
@@ -39,9 +40,8 @@ def choose_shares(
     unit = 1.0 if weights is None else float(np.minimum(weights[weights > 0], 1.0).mean())
 
     def groups() -> Iterator[_Rows]:
-        step = max(_CHUNK_CELLS // max(moments.means.shape[1], _CANDIDATES.size), 16 * len(moments.weights))
-        for start in range(0, codes.size, step):
-            span = slice(start, min(start + step, codes.size))
+        step = max(rows_in(max(moments.means.shape[1], _CANDIDATES.size)), 16 * len(moments.weights))
+        for span in spans(codes.size, step):
             rows = read(span)[:, columns]
             shares = np.ones(len(rows)) if weights is None else weights[span]
             for k in np.unique(codes[span]):

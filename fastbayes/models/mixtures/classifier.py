@@ -214,7 +214,7 @@ def _joined(fits: list[Fit], groups: list[Data], setting: Setting) -> Components
     values = np.concatenate([part.gaussians.covariances.given for part in each])
     lenders = np.concatenate([part.lenders.given for part in each])
     if not setting.structure.per_class:
-        values, lenders = np.average(values, axis=0, weights=class_weights, keepdims=True), setting.pooled
+        values, lenders = setting.structure.constrained(values, np.array(class_weights)), setting.pooled
     weights = np.concatenate([part.weights * weight for part, weight in zip(each, class_weights, strict=True)])
     means = np.concatenate([part.gaussians.means for part in each])
     return Components.fresh(means, values, weights, lenders, setting.subspace)

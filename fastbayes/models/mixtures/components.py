@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbayes._core.covariance import Covariances, covariances_of
+from fastbayes._core.covariance_types import CovarianceType, per_entry, regularized
 from fastbayes._core.data import Data, moments_of
 from fastbayes._core.em import Limits
-from fastbayes._core.moments import Moments, Structure, ratio
+from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.subspace import Subspace
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.densities import Gaussians
@@ -20,7 +21,7 @@ _LEAST_WEIGHT = 1e-100  # of a component that no row wants, so that its log stay
 class Setting(NamedTuple):
     """What one Gaussian for each class, with a pooled covariance, shows of the data."""
 
-    structure: Structure
+    structure: CovarianceType
     subspace: Subspace
     means: Array
     pooled: Array  # the `values` of a stack of one
@@ -28,11 +29,11 @@ class Setting(NamedTuple):
     gappy: bool
 
     @classmethod
-    def of(cls, data: Data, classes: int, structure: Structure) -> "Setting":
-        pooling = Structure(dense=True, per_class=False) if structure.dense else structure
+    def of(cls, data: Data, classes: int, structure: CovarianceType) -> "Setting":
+        pooling = structure.pooled
         moments = moments_of(data, classes, pooling)
         checked_totals(moments)
-        if structure.dense and moments.has_gaps:
+        if structure.needs_em(moments):
             fitted = fit_with_gaps(data, moments, pooling, Limits(200, 1e-10, False)).state[1]
         else:
             fitted = estimate(moments, pooling, 0, Shares(1.0))
@@ -67,28 +68,23 @@ class Components(NamedTuple):
         """What borrowing takes from the log-likelihood: its weight times the divergence of lender from borrower."""
         own, total = self.gaussians.covariances, 0.0
         for k in np.flatnonzero(self.borrows).tolist():
-            lender = self.lenders.values[k]
-            trace = np.vdot(own.precision(k) if lender.ndim == 2 else own.precision_diagonals()[k], lender)
+            trace = own.trace_of_ratio(k, self.lenders.values[k])
             total += trace - setting.subspace.rank + own.log_determinants[k] - self.lenders.log_determinants[k]
         return setting.lent_weight * total / 2
 
     def maximised(self, moments: Moments, setting: Setting) -> "Components":
         """The components of highest expected log-likelihood, less the penalty."""
-        (dense, per_class), subspace, lent = setting.structure, setting.subspace, setting.lent_weight
-        scatter, counts = moments.scatter, moments.weights[:, None, None] if dense else moments.counts
-        if not per_class:
-            scatter, counts = scatter.sum(axis=0, keepdims=True), counts.sum(axis=0, keepdims=True)
-        if not (dense or per_class) and subspace.rank:
-            scatter, counts = (np.full_like(each, each[:, subspace.varying].mean()) for each in (scatter, counts))
-        rows = (counts[:, 0] if dense else counts[:, subspace.varying]).min(axis=1, initial=np.inf) / setting.row_weight
-        borrows = self.borrows | (rows < (subspace.rank if dense else 1) + 0.5)
-        extra = lent * borrows
-        while True:
-            pseudo = extra.reshape(-1, *[1] * (scatter.ndim - 1))
-            stack = covariances_of(ratio(scatter + pseudo * self.lenders.given, counts + pseudo), subspace)
-            if not (singular := stack.singular & (extra < 1e6 * (lent + moments.weights.sum()))).any():
-                break
-            extra = np.where(singular, np.maximum(10 * extra, lent), extra)  # more, if rounding hides so little
+        structure, subspace, lent = setting.structure, setting.subspace, setting.lent_weight
+        scatter, counts = structure.tied(moments.scatter, structure.counts(moments), subspace)
+        by_column = np.broadcast_to(counts.reshape(len(counts), -1), (len(counts), subspace.spread.size))
+        rows = by_column[:, subspace.varying].min(axis=1, initial=np.inf) / setting.row_weight
+
+        def build(extra: Array) -> Covariances:
+            pseudo = per_entry(extra, scatter)
+            return covariances_of(ratio(scatter + pseudo * self.lenders.given, counts + pseudo), subspace)
+
+        borrows = self.borrows | (rows < structure.fewest_rows(subspace.rank) + 0.5)
+        stack, extra, _ = regularized(build, lent * borrows, lent, 1e6 * (lent + moments.weights.sum()))
         means = np.where(moments.counts > _LEAST_WEIGHT * setting.row_weight, moments.means, self.gaussians.means)
         weights = np.maximum(moments.weights / moments.weights.sum(), _LEAST_WEIGHT)
         return Components(Gaussians(means, stack, collapse=False), weights, self.lenders, extra > 0)
@@ -97,16 +93,15 @@ class Components(NamedTuple):
 def started(moments: Moments, setting: Setting) -> Components:
     """From the moments of a first partition. Its pooled covariance is the lender, and every cluster leans on it."""
     lent, scatter = setting.lent_weight, moments.scatter
-    counts = moments.weights.reshape(-1, *[1] * (scatter.ndim - 1))
+    counts = per_entry(moments.weights, scatter)
     pooled = (scatter.sum(axis=0) + lent * setting.pooled) / (counts.sum() + lent)
     if setting.structure.per_class:
         values, lenders = (scatter + lent * pooled) / (counts + lent), pooled
     else:
-        values, lenders = pooled if setting.structure.dense else np.full_like(pooled, pooled.mean()), setting.pooled
+        values, lenders = setting.structure.constrained(pooled), setting.pooled
     return Components.fresh(moments.means, values, moments.weights, lenders, setting.subspace)
 
 
-def free_parameters(count: int, rank: int, structure: Structure) -> int:
+def free_parameters(count: int, rank: int, structure: CovarianceType) -> int:
     """Of a mixture of `count` components in `rank` directions."""
-    each = rank * (rank + 1) // 2 if structure.dense else rank if structure.per_class else 1
-    return count - 1 + count * rank + each * (count if structure.per_class else 1)
+    return count - 1 + count * rank + structure.n_parameters(count, rank)

@@ -1,20 +1,20 @@
 """Baum-Welch's M step for a Gaussian in each state, or a mixture."""
 
-from collections.abc import Callable
+import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, Sweep
-from fastbayes._core.checks import check_count, check_option
+from fastbayes._core.blocks import Purpose, Scorer, scored
+from fastbayes._core.checks import check_count
+from fastbayes._core.covariance_types import covariance_type
 from fastbayes._core.data import Batch
-from fastbayes._core.moments import STRUCTURES, Moments, scatter_shape
 from fastbayes._input.gate import training_table
-from fastbayes._input.table import Table
 from fastbayes._kernels.decisions import softmax
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.workspace import Workspace
+from fastbayes._runtime.workspace import Workspace, lane_count, round_up
 from fastbayes.models.emissions import Emissions, Learner, emission_trainer
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.gaussian.densities import Gaussians
@@ -26,41 +26,31 @@ from fastbayes.models.generative import GenerativeClassifier
 from fastbayes.models.mixtures.classifier import MixtureClassifier
 from fastbayes.models.mixtures.components import Components, Setting
 from fastbayes.models.mixtures.starts import Sample
-from fastbayes.models.mixtures.sums import SharedSums
+from fastbayes.models.mixtures.sums import expected_moments
 from fastbayes.models.state import FitMetadata
 
 
-def state_moments(
-    table: Table, posteriors: Array, gaussians: Gaussians, gappy: bool, split: Callable[..., Array] | None = None
-) -> Moments:
-    """split(rows, the states' shares, workspace) gives the parts' shares, where a state has several."""
-    states, size = posteriors.shape[1], gaussians.classes * gaussians.covariances.values[0].size
-    sweep = Sweep(table, size + 100 * gaussians.classes, 2 * gaussians.classes, 8 * size)
-    sums, zeros = [SharedSums(gaussians, gappy) for _ in range(sweep.parts)], np.zeros((1, states))
-
-    def consume(part: int, rows: Array, span: slice, space: Workspace) -> None:
-        shares = space.array("state shares", (states, sweep.width), FLOAT64)
-        rows_to_block(posteriors[span], zeros, shares)
-        sums[part].add(rows, (split(rows, shares, space) if split else shares)[:, : len(rows)], space)
-
-    sweep.run(consume)
-    return SharedSums.total(sums)
+def state_responsibilities(posteriors: Array, rows: Array, span: slice, space: Workspace) -> tuple[Array, float]:
+    """`Responsibilities` that the forward-backward pass has already found."""
+    lanes, states = lane_count(FLOAT64), posteriors.shape[1]
+    block = space.array("states", (states, round_up(len(rows), lanes) | lanes), FLOAT64)
+    rows_to_block(posteriors[span], np.zeros((1, states)), block)
+    return block, 0.0
 
 
 def given_components(gaussians: Gaussians, weights: Array, setting: Setting) -> Components:
-    stack = gaussians.covariances
-    values = stack.matrices() if setting.structure.dense else stack.variances
+    values = setting.structure.storage.values_of(gaussians.covariances.values)
     values = np.array(np.broadcast_to(values, (weights.size, *values.shape[1:])))
     pooled = values.mean(axis=0, keepdims=True)
-    values = values if setting.structure.per_class else pooled
-    return Components.fresh(gaussians.means, values, weights, pooled, setting.subspace)
+    return Components.fresh(
+        gaussians.means, values if setting.structure.per_class else pooled, weights, pooled, setting.subspace
+    )
 
 
 @emission_trainer.register(GaussianFamily)
 class GaussianEmissions(Learner):
     def __init__(self, model: GaussianClassifier | MixtureClassifier, X: Any, states: int) -> None:
         self.given, self.table = model, training_table(model._read(X) if model._learned else X)
-        check_option(model.covariance, "covariance", STRUCTURES)
         if getattr(model, "shrinkage", None) or getattr(model, "predictive", None):
             raise ValueError("emission: shrinkage and predictive=True cannot be learned by Baum-Welch. Leave them out.")
         if model._learned:
@@ -68,8 +58,8 @@ class GaussianEmissions(Learner):
         else:
             each = check_count(getattr(model, "n_components", 1), "In an emission model, n_components")
             self.owners = np.arange(states).repeat(each)
-        structure = STRUCTURES[model.covariance]
-        scatter_shape(self.owners.size, self.table.n_columns, structure._replace(per_class=True))
+        structure = covariance_type(model.covariance)
+        structure.by_class.scatter_shape(self.owners.size, self.table.n_columns)
         self.setting = Setting.of(Batch.unlabelled(self.table), 1, structure)
 
     def start(self, rng: np.random.Generator) -> Emissions:
@@ -81,20 +71,11 @@ class GaussianEmissions(Learner):
         return self._emissions(sample.start(self.owners.size, rng))
 
     def updated(self, before: Emissions, posteriors: Array) -> Emissions:
-        components, split = before.state, None
+        components, responsibilities = before.state, partial(state_responsibilities, posteriors)
         if self.owners.size > posteriors.shape[1]:
             scorer = GaussianScores(components.gaussians).scorer(FLOAT64, np.log(components.weights), Purpose.POSTERIOR)
-            ends = np.cumsum(np.bincount(self.owners)).tolist()
-
-            def split(rows: Array, shares: Array, space: Workspace) -> Array:
-                block = space.array("block", (scorer.lines, shares.shape[1]), FLOAT64)
-                scorer.fill(rows, block, space)
-                for k, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
-                    softmax(block[first:end], end - first, len(rows))
-                    block[first:end, : len(rows)] *= shares[k, : len(rows)]
-                return block[: self.owners.size]
-
-        moments = state_moments(self.table, posteriors, components.gaussians, self.setting.gappy, split)
+            responsibilities = partial(self._split, scorer, posteriors)
+        moments, _ = expected_moments(self.table, components.gaussians, self.setting.gappy, responsibilities)
         return self._emissions(components.maximised(moments, self.setting))
 
     def model(self, emissions: Emissions, classes: Array, frequencies: Array) -> GenerativeClassifier:
@@ -106,6 +87,16 @@ class GaussianEmissions(Learner):
             return GaussianClassifier(self.given.covariance)._become(gaussians, outline, None, Shares(0 * frequencies))
         model = MixtureClassifier(self.given.n_components, self.given.covariance)
         return model._become(gaussians, self._shares(emissions.state), np.bincount(self.owners), outline, 1, True)
+
+    def _split(
+        self, scorer: Scorer, posteriors: Array, rows: Array, span: slice, space: Workspace
+    ) -> tuple[Array, float]:
+        """Each state's responsibility, divided among its components."""
+        block, ends = scored(scorer, rows, space), np.cumsum(np.bincount(self.owners)).tolist()
+        for k, (first, end) in enumerate(itertools.pairwise([0, *ends])):
+            softmax(block[first:end], end - first, len(rows))
+            block[first:end, : len(rows)] *= posteriors[span, k]
+        return block, 0.0
 
     def _shares(self, components: Components) -> Array:
         return components.weights / np.bincount(self.owners, components.weights)[self.owners]

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, Sweep
-from fastbayes._core.checks import check_count, check_option, generator
+from fastbayes._core.blocks import Purpose, scored
+from fastbayes._core.checks import check_count, generator
 from fastbayes._core.covariance import covariances_of
+from fastbayes._core.covariance_types import CovarianceType, covariance_type
 from fastbayes._core.data import Batch, Data
 from fastbayes._core.em import Limits, Outcome, best_of
-from fastbayes._core.moments import STRUCTURES, Moments, Structure, scatter_shape
+from fastbayes._core.moments import Moments
 from fastbayes._kernels.decisions import share_weights
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace
@@ -20,7 +21,7 @@ from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.scoring import GaussianScores
 from fastbayes.models.mixtures.components import Components, Setting, free_parameters
 from fastbayes.models.mixtures.starts import Sample
-from fastbayes.models.mixtures.sums import SharedSums
+from fastbayes.models.mixtures.sums import expected_moments
 
 _PATIENCE = 2  # larger sizes that must fail to lower BIC before the search ends
 
@@ -41,19 +42,16 @@ def expected(batch: Batch, parts: slice, components: Components, setting: Settin
         stack = stack if len(stack) == 1 else covariances_of(stack.given[parts], stack.subspace)
         gaussians = Gaussians(gaussians.means[parts], stack, collapse=False)
     scorer = GaussianScores(gaussians).scorer(FLOAT64, np.log(components.weights[parts]), Purpose.DENSITY)
-    sweep = Sweep(batch.table, 3 * scorer.cost, scorer.lines, places.size * gaussians.covariances.values[0].nbytes)
-    sums, logs = [SharedSums(gaussians, setting.gappy) for _ in range(sweep.parts)], np.zeros(sweep.parts)
-    ones = np.ones(sweep.width)
 
-    def consume(part: int, rows: Array, span: slice, space: Workspace) -> None:
-        block = space.array("block", (scorer.lines, sweep.width), FLOAT64)
-        scorer.fill(rows, block, space)
-        weights = ones[: len(rows)] if batch.weights is None else batch.weights[span]
-        logs[part] += share_weights(block, places.size, weights[None])
-        sums[part].add(rows, block[: places.size, : len(rows)], space)
+    def responsibilities(rows: Array, span: slice, space: Workspace) -> tuple[Array, float]:
+        block, weights = (
+            scored(scorer, rows, space),
+            np.ones(len(rows)) if batch.weights is None else batch.weights[span],
+        )
+        return block, share_weights(block, places.size, weights[None])
 
-    sweep.run(consume)
-    return SharedSums.total(sums).placed(places, total, setting.structure._replace(per_class=True)), float(logs.sum())
+    moments, log_likelihood = expected_moments(batch.table, gaussians, setting.gappy, responsibilities)
+    return moments.placed(places, total, setting.structure.by_class), log_likelihood
 
 
 class _State(NamedTuple):
@@ -89,14 +87,16 @@ def run_em(groups: list[Group], starts: Iterable[Components], setting: Setting, 
     return Fit(components, outcome, outcome.history[-max(steady, 1) :], {count: bic})
 
 
-def information_criterion(log_likelihood: float, count: int, weight: float, rank: int, structure: Structure) -> float:
+def information_criterion(
+    log_likelihood: float, count: int, weight: float, rank: int, structure: CovarianceType
+) -> float:
     return free_parameters(count, rank, structure) * math.log(weight) - 2 * log_likelihood
 
 
 class MixtureSearch(NamedTuple):
     """A mixture estimator's checked parameters."""
 
-    structure: Structure
+    structure: CovarianceType
     limits: Limits
     n_init: int
     max_components: int
@@ -104,10 +104,9 @@ class MixtureSearch(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any) -> "MixtureSearch":
-        check_option(estimator.covariance, "covariance", STRUCTURES)
         n_init, most = (check_count(getattr(estimator, name), name) for name in ("n_init", "max_components"))
         return cls(
-            STRUCTURES[estimator.covariance], Limits.of(estimator), n_init, most, generator(estimator.random_state)
+            covariance_type(estimator.covariance), Limits.of(estimator), n_init, most, generator(estimator.random_state)
         )
 
     def fit(self, data: Data, size: int | None, setting: Setting, k: int = 0, whose: str = "X") -> Fit:
@@ -143,7 +142,7 @@ class MixtureSearch(NamedTuple):
         return run_em([Group(data)], [start], setting, self.limits._replace(tol=min(self.limits.tol, 1e-9)))
 
     def _several(self, data: Data, count: int, sample: Sample) -> Fit:
-        scatter_shape(count, data.table.n_columns, self.structure._replace(per_class=True))
+        self.structure.by_class.scatter_shape(count, data.table.n_columns)
         starts = (sample.start(count, self.rng) for _ in range(self.n_init))
         return run_em([Group(data)], starts, sample.setting, self.limits)
 

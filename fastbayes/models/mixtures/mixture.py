@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from fastbayes._core.blocks import Purpose
+from fastbayes._core.covariance_types import covariance_type
 from fastbayes._core.data import Data, unlabelled_data
 from fastbayes._core.em import reported
 from fastbayes._core.fitted import Fitted
-from fastbayes._core.moments import STRUCTURES
 from fastbayes._core.priors import check_priors
 from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import rowwise
@@ -202,7 +202,7 @@ class GaussianMixture(DensityMixin, Model):
         return {name: getattr(self, name) for name in ("n_iter_", "converged_", "lower_bounds_", "bics_")}
 
     def _freedom(self) -> tuple[int, Any]:
-        return self._clusters._gaussians.subspace.rank, STRUCTURES[self._clusters.covariance]
+        return self._clusters._gaussians.subspace.rank, covariance_type(self._clusters.covariance)
 
     def _total(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         _, weights, _ = labels_and_weights(X, None, sample_weight)
@@ -227,10 +227,7 @@ class GaussianMixture(DensityMixin, Model):
             weights = np.maximum(check_priors(self.weights_init, np.arange(len(means)), "weights_init"), 1e-100)
         if self.covariances_init is not None:
             given = GaussianClassifier.from_parameters(means, self.covariances_init)
-            values = given.covariances_ if search.structure.dense else given.variances_
-            if not search.structure.per_class:
-                values = np.average(values, axis=0, weights=weights, keepdims=True)
-                values = values if search.structure.dense else np.full_like(values, values.mean())
+            values = search.structure.constrained(given.covariances_, weights)
         return Components.fresh(means, np.array(values), weights, start.lenders.given, setting.subspace)
 
     def _finish(self, fit: Fit, names: Any) -> Self:

@@ -8,9 +8,10 @@ from fastbayes._core.data import Data
 from fastbayes._core.moments import Moments, collect, ratio
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes._runtime.sizes import rows_in, spans
 from fastbayes.models.mixtures.components import Components, Setting, started
 
-_SAMPLE_ROWS, _ROWS_PER_CLUSTER, _SPAN_ROWS = 4096, 64, 1 << 14
+_SAMPLE_ROWS, _ROWS_PER_CLUSTER = 4096, 64
 _TRIALS, _LLOYD_STEPS = 3, 12
 
 
@@ -46,7 +47,7 @@ class Sample:
             codes = min((self._partition(count, rng) for _ in range(_TRIALS)), key=lambda trial: trial[0])[1]
         else:
             codes = self._distances((means - self.centre) / self.setting.subspace.unit).argmin(axis=0)
-        structure = self.setting.structure._replace(per_class=True)
+        structure = self.setting.structure.by_class
         moments = collect(ArrayTable(self.rows), codes.astype(np.int32), self.weights, count, structure)
         weights = np.maximum(moments.weights, 1e-3 * self.setting.row_weight)
         centres = np.where(moments.counts > 0, moments.means, self.centre) if means is None else means
@@ -98,7 +99,7 @@ def _distinct(rows: Array, weights: Array, centre: Array) -> tuple[Array, Array]
 def _first_distinct(table: Table, centre: Array, count: int) -> Array:
     """The first so many distinct rows in sorted order."""
     found = np.empty((0, table.n_columns))
-    for start in range(0, table.n_rows, _SPAN_ROWS):
-        rows = np.vstack([found, table.read(start, min(start + _SPAN_ROWS, table.n_rows), FLOAT64)])
+    for span in spans(table.n_rows, rows_in(table.n_columns)):
+        rows = np.vstack([found, table.read(span.start, span.stop, FLOAT64)])
         found = _distinct(rows, np.ones(len(rows)), centre)[0][:count]
     return found

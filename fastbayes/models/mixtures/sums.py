@@ -1,8 +1,12 @@
-"""The moments of rows that are shared between Gaussians."""
+"""The E step of Gaussians: their sufficient statistics, from rows and responsibilities."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from fastbayes._core.moments import Moments, ratio
+from fastbayes._core.scheduler import Reduction
+from fastbayes._input.table import Table
 from fastbayes._kernels.components import add_shared_products, add_shared_squares
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace, lane_count, round_up
@@ -14,12 +18,34 @@ _NEGLIGIBLE_SHARE = 1e-20
 _CANCELLED = 1e-11
 
 
-class SharedSums:
+# Takes rows, their span and a workspace. Gives their weighted responsibilities, (Gaussians, rows or more), and their
+# log-likelihood.
+Responsibilities = Callable[[Array, slice, Workspace], tuple[Array, float]]
+
+
+def expected_moments(
+    table: Table, gaussians: Gaussians, gappy: bool, responsibilities: Responsibilities
+) -> tuple[Moments, float]:
+    """The expected moments of each Gaussian's share of the rows, and the log-likelihood."""
+    count, size = gaussians.classes, gaussians.classes * gaussians.covariances.values[0].size
+    reduction = Reduction(table, 2 * size + 100 * count + 72 * gaussians.columns, count + 8, 8 * size)
+    sums, logs = [_Sums(gaussians, gappy) for _ in range(reduction.parts)], np.zeros(reduction.parts)
+
+    def add(part: int, rows: Array, span: slice, space: Workspace) -> None:
+        weights, log_likelihood = responsibilities(rows, span, space)
+        sums[part].add(rows, weights[:count, : len(rows)], space)
+        logs[part] += log_likelihood
+
+    reduction.run(add)
+    return _Sums.total(sums), float(logs.sum())
+
+
+class _Sums:
     """Sums of deviations from the present means, which lie near the next ones, so that no digits cancel."""
 
     def __init__(self, gaussians: Gaussians, gappy: bool) -> None:
         count, d = gaussians.means.shape
-        self.gaussians, self.gappy, self.dense = gaussians, gappy, gaussians.covariances.values.ndim == 3
+        self.gaussians, self.gappy, self.dense = gaussians, gappy, gaussians.covariances.dense
         self.means, self.zeros, height = np.ascontiguousarray(gaussians.means), np.zeros((1, d)), round_up(d, 2)
         self.weights, self.sums = np.zeros(count), np.zeros((3, count, d))
         self.scatter = np.zeros((count, height, height) if self.dense else 0)
@@ -36,7 +62,7 @@ class SharedSums:
         self._add_products(rows, shares, self.means, self.sums, self.scatter, space)
 
     @staticmethod
-    def total(parts: list["SharedSums"]) -> Moments:
+    def total(parts: list["_Sums"]) -> Moments:
         for part in parts[1:]:
             parts[0].weights += part.weights
             parts[0].sums += part.sums

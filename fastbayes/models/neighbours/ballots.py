@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbayes._core.blocks import Scorer
+from fastbayes._core.scheduler import map_spans, threads_for
 from fastbayes._kernels.votes import add_votes, left_out_losses
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.threads import WORTH_SHARING, run_tasks
-from fastbayes._runtime.workspace import Workspace, borrow
+from fastbayes._runtime.sizes import rows_in
+from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.neighbours.index import Index
-
-_LOSS_CELLS = 1 << 17
 
 
 class Ballots(NamedTuple):
@@ -82,24 +81,23 @@ def left_out(
     step, power = 256, index.metric.power * by_distance
     totals, first_shares = np.zeros((-(-points // step), most)), np.zeros(len(targets))
 
-    def task(number: int) -> None:
-        start, work = number * step, np.empty((3, ballots.usual.size))
-        with borrow() as space:
-            for near in index.around(index.rows_of(slice(start, start + step)), most + 1, False, space):
-                queries = np.flatnonzero(near.used >= 0)
-                own = start + near.rows[queries]
-                counts = firsts[own + 1] - firsts[own]
-                entries = np.repeat(firsts[own] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-                queries = np.repeat(queries, counts)
-                for first in range(0, entries.size, size := max(_LOSS_CELLS // most, 1)):
-                    rows, asked = members[entries[first : first + size]], queries[first : first + size]
-                    losses, shares = np.empty((rows.size, most)), np.zeros(rows.size)
-                    given = asked, index.of_row[rows], np.minimum(weights[rows], 1.0), targets[rows]
-                    left_out_losses(
-                        near.found, near.places, *given, *ballots, factors, near.slack, power, work, losses, shares
-                    )
-                    totals[number] += np.einsum("r,rk->k", counted[rows], losses)
-                    first_shares[rows] = shares
+    def task(span: slice, space: Workspace) -> None:
+        start, work = span.start, np.empty((3, ballots.usual.size))
+        for near in index.around(index.rows_of(span), most + 1, False, space):
+            queries = np.flatnonzero(near.used >= 0)
+            own = start + near.rows[queries]
+            counts = firsts[own + 1] - firsts[own]
+            entries = np.repeat(firsts[own] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+            queries = np.repeat(queries, counts)
+            for first in range(0, entries.size, size := rows_in(most)):
+                rows, asked = members[entries[first : first + size]], queries[first : first + size]
+                losses, shares = np.empty((rows.size, most)), np.zeros(rows.size)
+                given = asked, index.of_row[rows], np.minimum(weights[rows], 1.0), targets[rows]
+                left_out_losses(
+                    near.found, near.places, *given, *ballots, factors, near.slack, power, work, losses, shares
+                )
+                totals[start // step] += np.einsum("r,rk->k", counted[rows], losses)
+                first_shares[rows] = shares
 
-    run_tasks(task, len(totals), points * index.search.cost // WORTH_SHARING)
+    map_spans(points, step, threads_for(points * index.search.cost), task)
     return totals.sum(axis=0) / counted.sum(), first_shares

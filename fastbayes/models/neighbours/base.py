@@ -6,14 +6,16 @@ import numpy as np
 
 from fastbayes._core.checks import check_count, check_option
 from fastbayes._core.fitted import Fitted
+from fastbayes._core.moments import refuse_weighted_infinity
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.scheduler import map_rows, threads_for
 from fastbayes._core.state import stored_array
 from fastbayes._input.table import Table
-from fastbayes._input.values import CellError, refuse_infinity
 from fastbayes._kernels.votes import list_rows
-from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.threads import WORTH_SHARING, run_tasks
-from fastbayes._runtime.workspace import borrow
+from fastbayes._runtime.arrays import Array
+from fastbayes._runtime.sizes import rows_in
+from fastbayes._runtime.threads import MAX_THREADS
+from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.neighbours.ballots import Ballots, left_out
 from fastbayes.models.neighbours.index import Index
@@ -69,31 +71,18 @@ class Neighbours:
             raise ValueError(f"n_neighbors is {k}, but there are only {index.of_row.size} training rows.")
         firsts, members = index.members
         distances, indices = np.full((table.n_rows, k), np.inf), np.empty((table.n_rows, k), np.int64)
-        step = min(max(table.n_rows // 8, 32), 1024)
 
-        def task(number: int) -> None:
-            span = slice(number * step, min((number + 1) * step, table.n_rows))
-            with borrow() as space:
-                try:
-                    for near in index.around(table.read(span.start, span.stop, FLOAT64), k, False, space, index.counts):
-                        list_rows(
-                            near.found,
-                            near.places,
-                            near.used,
-                            near.rows,
-                            firsts,
-                            members,
-                            distances[span],
-                            indices[span],
-                        )
-                except CellError as error:
-                    raise table.explain(error, span.start) from None
+        def task(rows: Array, span: slice, space: Workspace) -> None:
+            for near in index.around(rows, k, False, space, index.counts):
+                list_rows(
+                    near.found, near.places, near.used, near.rows, firsts, members, distances[span], indices[span]
+                )
             for row in span.start + np.flatnonzero(np.isinf(distances[span, -1])):  # rows that share no column with it
                 lacking = np.isinf(distances[row])
                 indices[row, lacking] = np.setdiff1d(np.arange(k), indices[row, ~lacking])[: lacking.sum()]
             distances[span] = index.metric.distances(distances[span])
 
-        run_tasks(task, -(-table.n_rows // step), table.n_rows * index.search.cost // WORTH_SHARING)
+        map_rows(table, min(max(table.n_rows // 8, 32), 1024), threads_for(table.n_rows * index.search.cost), task)
         return distances.astype(table.dtype, copy=False), indices if numbers is None else numbers[indices]
 
     @property
@@ -154,15 +143,10 @@ class Neighbours:
 
 def _copied(table: Table, weights: Array | None) -> Array:
     """The rows in float64, with -0.0 as 0.0 so that equal rows have equal bytes."""
-    rows, step = np.empty((table.n_rows, table.n_columns)), max((1 << 17) // table.n_columns, 1)
+    copied = np.empty((table.n_rows, table.n_columns))
 
-    def task(index: int) -> None:
-        start, stop = index * step, min((index + 1) * step, table.n_rows)
-        span = np.add(table.read(start, stop, FLOAT64), 0.0, out=rows[start:stop])
-        try:
-            refuse_infinity(span if weights is None else np.where(weights[start:stop, None] > 0, span, 0.0))
-        except CellError as error:
-            raise table.explain(error, start) from None
+    def task(rows: Array, span: slice, space: Workspace) -> None:
+        refuse_weighted_infinity(np.add(rows, 0.0, out=copied[span]), weights, span)
 
-    run_tasks(task, -(-table.n_rows // step))
-    return rows
+    map_rows(table, rows_in(table.n_columns), MAX_THREADS, task)
+    return copied

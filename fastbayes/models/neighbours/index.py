@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbayes._core.scheduler import map_spans
 from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.labels import digest_rows, number_values
 from fastbayes._kernels.scan import WIDEST_IN_ORDER
 from fastbayes._kernels.votes import share_out
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
-from fastbayes._runtime.threads import get_num_threads, run_tasks
+from fastbayes._runtime.sizes import BLOCK_BYTES, rows_in
+from fastbayes._runtime.threads import MAX_THREADS, get_num_threads
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.neighbours.metrics import ROUNDED, Metric
 from fastbayes.models.neighbours.searches import NARROW, Scan, Search, Tree
 
 _FOUND_CELLS = 1 << 20  # for all threads together
-_DIGESTED_CELLS = 1 << 16
 _SPARE = 32  # room for points that tie with the k-th
 _SCANNED_BY_A_TREE = 0.12  # the share of the points at which a tree is as slow as brute force
 
@@ -40,15 +41,14 @@ class Index:
     def __init__(self, rows: Array, weights: Array | None, metric: Metric, k: int) -> None:
         """`rows` is contiguous, and now belongs to the index."""
         self.metric, count = metric, len(rows)
-        digests, step = np.empty((count, 1), np.uint64), max(_DIGESTED_CELLS // rows.shape[1], 1)
+        digests, step = np.empty((count, 1), np.uint64), rows_in(rows.shape[1], BLOCK_BYTES)
         gaps = np.zeros(-(-count // step), bool)
 
-        def task(index: int) -> None:
-            span = slice(index * step, (index + 1) * step)
+        def task(span: slice, space: Workspace) -> None:
             digest_rows(rows[span].view(np.uint64), digests[span].view(np.int64)[:, 0])
-            gaps[index] = np.isnan(rows[span].min())
+            gaps[span.start // step] = np.isnan(rows[span].min())
 
-        run_tasks(task, gaps.size)
+        map_spans(count, step, MAX_THREADS, task)
         codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
         for words in (digests, rows.view(np.uint64)):  # distinct digests prove the rows distinct
             distinct = number_values(words, np.full(2 << count.bit_length(), -1, np.int32), firsts, codes)

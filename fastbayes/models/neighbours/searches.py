@@ -11,7 +11,8 @@ from fastbayes._kernels import scan, tree
 from fastbayes._kernels.nearest import from_distances
 from fastbayes._kernels.tiles import PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array
-from fastbayes._runtime.threads import MOST_PER_CALL, WORTH_SHARING, run_tasks
+from fastbayes._runtime.sizes import MOST_PER_CALL, WORTH_SHARING
+from fastbayes._runtime.threads import run_tasks
 from fastbayes._runtime.vectors import RUN
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
 
