@@ -62,7 +62,7 @@ class Counts(NamedTuple):
         slots, d = self.slots, rows.shape[1]
         layout = np.zeros((1, d)), slots.sizes, slots.starts, slots.lines if self.pairs.size else _NO_LINES
         scratch = space.array("tile", (d, lane_count(FLOAT64)), FLOAT64), space.array("slots of a row", (d,), INT64)
-        known = count_codes(rows, *layout, classes, weights, *scratch, self.singles, self.pairs)
+        known = count_codes(rows, layout, classes, weights, scratch, self.singles, self.pairs)
         self.singles[:, slots.gaps] = 0.0
         if not known:
             refuse_infinity(rows)

@@ -98,7 +98,7 @@ def collect(
         )
         sort_by_class(np.ascontiguousarray(codes[span]), row_weights, group.start, ends, order, totals[part, group])
         sums = counts[part, group], means[part, group], scatter[part, group if matrices > 1 else slice(1)]
-        add_moments(lanes, complete(part, rows, span) if complete else rows, row_weights, ends, order, *scratch, *sums)
+        add_moments(lanes, complete(part, rows, span) if complete else rows, row_weights, ends, order, scratch, sums)
 
     reduction.run(add, groups)
     moments = _combine(

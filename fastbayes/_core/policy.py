@@ -12,8 +12,8 @@ from fastbayes._core.posteriors import GivenScores
 from fastbayes._core.results import Chooser, to_log_posteriors, to_posteriors, write_rows
 from fastbayes._core.state import stored_array
 from fastbayes._input.table import ArrayTable, Table
-from fastbayes._kernels.decisions import doubts, expected_row_values, expected_values
-from fastbayes._kernels.tiles import PANEL
+from fastbayes._kernels.decisions import error_probabilities, expected_row_values, expected_values
+from fastbayes._kernels.tiles import ERROR_PROBABILITY, LOG_MARGINAL, PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace, lane_count, round_up
 
@@ -141,14 +141,14 @@ class Decider:
             chooser.write(block, out, workspace)
         if policy.floor is not None:
             to_log_posteriors(scorer, block, count)
-            unlike = block[-1, :count] < policy.floor
+            unlike = block[LOG_MARGINAL, :count] < policy.floor
         if self.regrets is not None or policy.doubt is not None:
             to_posteriors(scorer, block, count)
         if self.regrets is not None:
             chooser.write(self.regrets.of(block, count, workspace), out, workspace, -1.0, slack)
         if policy.doubt is not None:
-            doubts[block.dtype](block, self.classes, count)
-            np.putmask(out, block[-1, :count] > policy.doubt * (1 + slack), chooser.labels[-1:])
+            error_probabilities[block.dtype](block, self.classes, count)
+            np.putmask(out, block[ERROR_PROBABILITY, :count] > policy.doubt * (1 + slack), chooser.labels[-1:])
         if policy.floor is not None:
             np.putmask(out, unlike, chooser.labels[-1:])
 
@@ -186,22 +186,22 @@ def row_doubts(table: Table, scorers: Scorers) -> Array:
 
     def measure(scorer: Scorer, block: Array, count: int) -> None:
         to_posteriors(scorer, block, count)
-        doubts(block, scorer.classes, count)
+        error_probabilities(block, scorer.classes, count)
 
-    return _last_line(table, scorers[FLOAT64, Purpose.POSTERIOR], measure)
+    return _measured(table, scorers[FLOAT64, Purpose.POSTERIOR], measure, ERROR_PROBABILITY)
 
 
 def row_heights(table: Table, scorers: Scorers) -> Array:
     """ln p(x) of each row, as a policy's floor sees it."""
-    return _last_line(table, scorers[FLOAT64, Purpose.OUTLIERS], to_log_posteriors)
+    return _measured(table, scorers[FLOAT64, Purpose.OUTLIERS], to_log_posteriors, LOG_MARGINAL)
 
 
-def _last_line(table: Table, scorer: Scorer, measure: Callable[[Scorer, Array, int], None]) -> Array:
+def _measured(table: Table, scorer: Scorer, measure: Callable[[Scorer, Array, int], None], line: int) -> Array:
     out = np.empty(table.n_rows)
 
     def consume(block: Array, start: int, stop: int, workspace: Workspace) -> None:
         measure(scorer, block, stop - start)
-        out[start:stop] = block[-1, : stop - start]
+        out[start:stop] = block[line, : stop - start]
 
     for_each_block(table, scorer, consume)
     return out

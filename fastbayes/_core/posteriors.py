@@ -5,8 +5,8 @@ import numpy as np
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.priors import log_of
 from fastbayes._input.values import CellError
-from fastbayes._kernels.decisions import defects
-from fastbayes._kernels.tiles import rows_to_block
+from fastbayes._kernels.decisions import sum_defects
+from fastbayes._kernels.tiles import SUM_DEFECT, rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace
 
@@ -33,9 +33,9 @@ class _PosteriorScorer(Scorer):
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         count = len(rows)
         rows_to_block[self.dtype](rows, self.zeros, block)
-        defects[self.dtype](block, self.classes, count)
-        if not block[-1, :count].max() < _SUM_TOLERANCE**2:
-            row = int(np.argmin(block[-1, :count] < _SUM_TOLERANCE**2))
+        sum_defects[self.dtype](block, self.classes, count)
+        if not block[SUM_DEFECT, :count].max() < _SUM_TOLERANCE**2:
+            row = int(np.argmin(block[SUM_DEFECT, :count] < _SUM_TOLERANCE**2))
             raise CellError(row, None, f"must be non-negative and sum to 1; got {rows[row].tolist()!r:.120}")
         if self.logarithmic:
             block[: self.classes, :count] = log_of(block[: self.classes, :count]) + self.log_weights

@@ -67,22 +67,18 @@ def _load_codes(rows: Array, start: int, zeros: Array, sizes: Array, tile: Array
     return every(strange == 0.0)
 
 
+_SlotLayout = tuple[In2, Ints, Ints, Ints]  # zeros, sizes, starts, lines
+_Scratch = tuple[Out2, OutInts]  # tile, slots
+
+
 @kernel
 def count_codes(
-    rows: Rows,
-    zeros: In2,
-    sizes: Ints,
-    starts: Ints,
-    lines: Ints,
-    classes: Codes,
-    weights: In1,
-    tile: Out2,
-    slots: OutInts,
-    singles: Out2,
-    pairs: Out2,
+    rows: Rows, layout: _SlotLayout, classes: Codes, weights: In1, scratch: _Scratch, singles: Out2, pairs: Out2
 ) -> bool:
     """singles[class, starts[j] + code] gains each row's weight, and with `lines`, pairs[class, lines[a] + b] for the
     slots a and b of every two columns, the later first. Returns whether every cell was a code or NaN."""
+    zeros, sizes, starts, lines = layout
+    tile, slots = scratch
     known = True
     for start in range(0, rows.shape[0], lanes(tile)):
         known &= _load_codes(rows, start, zeros, sizes, tile)

@@ -124,6 +124,9 @@ def _by_step(tile: Array, steps: Array) -> None:
             lanes_to_rows(tile, steps, i, j)
 
 
+_Scratch = tuple[Out2, Out2]  # tile, work
+
+
 @sized_kernel(*SIZES)
 def forward(
     size: Size,
@@ -133,8 +136,7 @@ def forward(
     chain: In3,
     keeps_logs: bool,
     belief: Out2,
-    tile: Out2,
-    work: Out2,
+    scratch: _Scratch,
     out: Out2,
 ) -> int:
     """Filter `count` steps of log scores, of which those in `starts` begin a sequence. Returns how many were possible.
@@ -143,6 +145,7 @@ def forward(
     posteriors, unless it has no lines. `tile` has a line per padded state, and one more. `work` has `WORK_LINES`, a
     line per padded state, and one for each lane and then eight.
     """
+    tile, work = scratch
     width, like = len(size) or belief.shape[1], vector_of(size)
     states, steps = out.shape[1], work[WORK_LINES + tile.shape[0] - 1 :]
     following, product, log_likelihood, plain = 0, 1.0, 0.0, False

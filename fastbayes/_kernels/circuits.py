@@ -149,24 +149,16 @@ def _emit(step: Array, offsets: Array, memory: Array, mode: int, out: Array, fir
         )
 
 
+Program = tuple[Ints2, Ints2, In2, int, int]  # steps, offsets, constants, mode, root
+
+
 @sized_kernel(1, 8)
-def run_circuit(
-    size: Size,
-    steps: Ints2,
-    offsets: Ints2,
-    constants: In2,
-    mode: int,
-    root: int,
-    rows: In2,
-    start: int,
-    stop: int,
-    memory: Out2,
-    out: Out2,
-) -> None:
+def run_circuit(size: Size, program: Program, rows: In2, start: int, stop: int, memory: Out2, out: Out2) -> None:
     """For the evidence rows[:, start:stop], `size` at a time.
 
     out[:-1] gets the marginals, or in logs their logs. out[-1] gets ln Z, or NaN for a row that must be redone in logs.
     """
+    steps, offsets, constants, mode, root = program
     like = vector_of(size)
     one, zero = (1.0, 0.0) if mode == SCALED else (0.0, -math.inf)
     for first in range(start, stop, lanes(like)):

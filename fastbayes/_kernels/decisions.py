@@ -2,7 +2,7 @@
 
 import math
 
-from fastbayes._kernels.tiles import apply_affine, load_tile
+from fastbayes._kernels.tiles import ERROR_PROBABILITY, LOG_MARGINAL, SUM_DEFECT, apply_affine, load_tile
 from fastbayes._runtime.arrays import Array, In2, Ints, Out2, OutInts2, Rows
 from fastbayes._runtime.compiler import dual_kernel, helper, kernel
 from fastbayes._runtime.elementary import by_precision, exp, log, log1p
@@ -93,11 +93,11 @@ def log_softmax(block: Out2, classes: int, count: int) -> None:
         log_total = log1p(others + ties + one - one)
         for k in range(classes):
             store(block, k, start, load(block, k, start) - best - log_total)
-        store(block, block.shape[0] - 1, start, best + log_total)
+        store(block, len(block) + LOG_MARGINAL, start, best + log_total)
 
 
 @dual_kernel
-def doubts(block: Out2, classes: int, count: int) -> None:
+def error_probabilities(block: Out2, classes: int, count: int) -> None:
     """Write 1 - (top posterior) to the block's last line, as the sum of the others so that it can be tiny."""
     for start in range(0, count, lanes(block)):
         best, others = load(block, 0, start), splat(block, 0.0)
@@ -105,18 +105,18 @@ def doubts(block: Out2, classes: int, count: int) -> None:
             value = load(block, k, start)
             others += select(value > best, best, value)
             best = select(value > best, value, best)
-        store(block, block.shape[0] - 1, start, others)
+        store(block, len(block) + ERROR_PROBABILITY, start, others)
 
 
 @dual_kernel
-def defects(block: Out2, classes: int, count: int) -> None:
+def sum_defects(block: Out2, classes: int, count: int) -> None:
     """Write (1 - the sum of a row's posteriors) ** 2 to the block's last line, or NaN if one is negative."""
     for start in range(0, count, lanes(block)):
         total = splat(block, -1.0)
         for k in range(classes):
             value = load(block, k, start)
             total += select(value >= 0.0, value, math.nan)
-        store(block, block.shape[0] - 1, start, total * total)
+        store(block, len(block) + SUM_DEFECT, start, total * total)
 
 
 @dual_kernel

@@ -126,6 +126,9 @@ def diagonal_distances(rows: In2, scales: In1, gains: In2, log_gains: In2, offse
             out[0, k, i], out[1, k, i], out[2, k, i], out[3, k, i] = lead, rest, log_volume, lost
 
 
+_Scratch = tuple[Out2, OutInts, OutInts]  # work, gaps, free
+
+
 @kernel
 def complete_rows(
     rows: Out2,
@@ -133,9 +136,7 @@ def complete_rows(
     weights: In1,
     axes: In3,
     ignored: int,
-    work: Out2,
-    gaps: OutInts,
-    free: OutInts,
+    scratch: _Scratch,
     spread: Out3,
     totals: Out1,
     variances: Out2,
@@ -146,6 +147,7 @@ def complete_rows(
     + half the log determinant gained). `work` has twice the columns: the tail of a line tracks which gaps it moves.
     `variances`, unless it is empty, gains each row's own conditional variances.
     """
+    work, gaps, free = scratch
     columns = rows.shape[1]
     for i in range(rows.shape[0]):
         if weights[i] == 0:

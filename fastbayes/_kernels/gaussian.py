@@ -10,7 +10,7 @@ with `heavy` tails constant + factor * log1p(gain * q).
 
 import math
 
-from fastbayes._kernels.tiles import PANEL, Sums, apply_panel, load_tile, prefetch_share, store_panel
+from fastbayes._kernels.tiles import ERROR_SIZE, PANEL, Sums, apply_panel, load_tile, prefetch_share, store_panel
 from fastbayes._runtime.arrays import Array, In2, Out2, Rows
 from fastbayes._runtime.compiler import dual_kernel, helper
 from fastbayes._runtime.elementary import log1p
@@ -91,7 +91,7 @@ def _finish_tile(terms: Array, take_log: bool, limit: float, block: Array, start
         score = fma(total, cell(terms, k, 1), cell(terms, k, 0))
         store(block, k, start, score)
         best = select(score < best, best, score)
-    store(block, block.shape[0] - 1, start, 0.0 - best)
+    store(block, len(block) + ERROR_SIZE, start, 0.0 - best)
     return every(best > -limit)
 
 
@@ -130,24 +130,19 @@ def _standardised(tile: Array, first: int, lines: Array, k: int, j: int) -> Vect
     return fma(load(tile, first + j, 0), cell(lines, k, 2 * j), cell(lines, k, 2 * j + 1))
 
 
+_Diagonals = tuple[In2, In2, In2, In2]  # shared, lines, terms, powers
+
+
 @dual_kernel
 def diagonal_scores(
-    rows: Rows,
-    centre: In2,
-    shared: In2,
-    lines: In2,
-    terms: In2,
-    powers: In2,
-    heavy: bool,
-    limit: float,
-    tile: Out2,
-    block: Out2,
+    rows: Rows, centre: In2, model: _Diagonals, heavy: bool, limit: float, tile: Out2, block: Out2
 ) -> bool:
     """A scale and an offset for each class and column, lines[k, 2j : 2j + 2], after one `shared` whitening if any.
 
     With `powers`, q is the sum of powers[k, j] * log1p(z ** 2): a Student-t for each column.
     The tile has two padded triangles' lines.
     """
+    shared, lines, terms, powers = model
     columns, height = rows.shape[1], tile.shape[0] // 2
     padding = height - columns
     classes = terms.shape[0]
@@ -199,6 +194,6 @@ def linear_scores(rows: Rows, centre: In2, packed: In2, gains: In2, limit: float
         for j in range(columns):
             term = load(tile, j, 0) * cell(gains, 0, j)
             size = fma(term, term, size)
-        store(block, block.shape[0] - 1, start, size)
+        store(block, len(block) + ERROR_SIZE, start, size)
         tame &= every(size < limit)
     return tame

@@ -124,23 +124,20 @@ def _add_squares(batch: Array, depth: int, columns: int, scatter: Array, like: V
         store(scatter, 0, j, load_like(scatter, 0, j, like) + total)
 
 
+_Scratch = tuple[Out2, Out2]  # batch, shares
+_Moments = tuple[Out2, Out2, Out3]  # counts, means, scatter
+
+
 @sized_kernel(*{8, VECTOR_BYTES // 8})
 def add_moments(
-    size: Size,
-    rows: Rows,
-    weights: In1,
-    ends: OutInts,
-    order: OutInts,
-    batch: Out2,
-    shares: Out2,
-    counts: Out2,
-    means: Out2,
-    scatter: Out3,
+    size: Size, rows: Rows, weights: In1, ends: OutInts, order: OutInts, scratch: _Scratch, moments: _Moments
 ) -> None:
     """Add sorted rows to each class's moments. Columns are padded to whole vectors of `size` lanes.
 
     `scatter` has a matrix for each class or one for all; a matrix of one line holds only the diagonal.
     """
+    batch, shares = scratch
+    counts, means, scatter = moments
     like = vector_of(size)
     columns, most = rows.shape[1], batch.shape[0] - 1
     first = 0

@@ -8,7 +8,7 @@ each P_gaps is factored once. Eight classes lie across the lanes, and everything
 import math
 
 from fastbayes._kernels.factors import factor, row_start
-from fastbayes._kernels.tiles import load_tile, prefetch_rows
+from fastbayes._kernels.tiles import ERROR_SIZE, load_tile, prefetch_rows
 from fastbayes._runtime.arrays import Array, In1, In2, In3, Ints, Out2, Out3, OutInts, Rows
 from fastbayes._runtime.compiler import helper, kernel
 from fastbayes._runtime.vectors import (
@@ -95,29 +95,20 @@ def _standardise(rows: Array, i: int, centre: Array, scales: Array, row: Array) 
         row[0, rows.shape[1]] = 0.0
 
 
+Corrections = tuple[In2, In2, In3, In3, In3, In1, int]  # centre, scales, precisions, pulls, constants, gains, rank
+_Scratch = tuple[OutInts, Out2, Out2]  # gaps, row, work
+
+
 @kernel
-def correct_for_gaps(
-    rows: Rows,
-    centre: In2,
-    scales: In2,
-    precisions: In3,
-    pulls: In3,
-    constants: In3,
-    gains: In1,
-    rank: int,
-    ends: Ints,
-    order: Ints,
-    gaps: OutInts,
-    row: Out2,
-    work: Out2,
-    out: Out3,
-) -> None:
+def correct_for_gaps(rows: Rows, model: Corrections, ends: Ints, order: Ints, scratch: _Scratch, out: Out3) -> None:
     """out[g, i] = gains[0] * the fall in squared distance + gains[1] * ln det P_gaps + the gaps' constants.
 
     For group of classes g, precisions[g, a * d + b] is an entry of P, pulls[g, a] one of -P mean, and constants[g, a] a
     column's constant. With no precisions, as for a diagonal, the constants are all. `scales` is 0 for ignored columns.
     A row that must be passed on gets NaN.
     """
+    centre, scales, precisions, pulls, constants, gains, rank = model
+    gaps, row, work = scratch
     first = 0
     for end in ends:
         count = 0
@@ -146,7 +137,7 @@ def correct_for_gaps(
 @kernel
 def add_corrections(corrections: In3, classes: int, zeros: In2, tile: Out2, block: Out2) -> bool:
     """A row with a NaN correction is passed on by NaN in the block's last line. Returns whether none was."""
-    tame, last = True, block.shape[0] - 1
+    tame, last = True, len(block) + ERROR_SIZE
     for start in range(0, corrections.shape[1], lanes(block)):
         for g in range(corrections.shape[0]):
             load_tile(corrections[g], start, zeros, tile, 0, 0)

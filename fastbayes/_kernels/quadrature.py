@@ -71,27 +71,31 @@ def _cut(start: float, stop: float, share: float) -> float:
     return far * ratio ** (1 - share if far == stop else share)
 
 
+_Intervals = tuple[In2, Ints, In2]  # spans, lines, points
+_Samples = tuple[In3, Ints2, In2]  # values, labels, margins
+_Totals = tuple[Out3, Out3]  # totals, doubts
+_NewIntervals = tuple[Out2, OutInts]  # new_spans, new_lines
+
+
 @kernel
 def subdivide(
-    spans: In2,
-    lines: Ints,
-    points: In2,
-    values: In3,
-    labels: Ints2,
-    margins: In2,
+    intervals: _Intervals,
+    samples: _Samples,
     rules: In2,
     errors: In2,
     allowed: In3,
     last: bool,
-    totals: Out3,
-    doubts: Out3,
-    new_spans: Out2,
-    new_lines: OutInts,
+    sums: _Totals,
+    new: _NewIntervals,
 ) -> int:
     """Add the intervals that are good enough to `totals` and their errors to `doubts`, and cut the others in three.
 
     Returns how many new intervals there are.
     """
+    spans, lines, points = intervals
+    values, labels, margins = samples
+    totals, doubts = sums
+    new_spans, new_lines = new
     count = 0
     for i in range(spans.shape[0]):
         start, stop, finest, line = spans[i, 0], spans[i, 1], spans[i, 2], lines[i]

@@ -67,6 +67,9 @@ def pack_points(
             put(tiles, line + 1 + j, i % width, row[j])
 
 
+_Prepared = tuple[OutSingles, Out1]  # packed, lengths
+
+
 @kernel
 def begin_scan(
     queries: In2,
@@ -75,12 +78,12 @@ def begin_scan(
     manhattan: bool,
     k: int,
     row: Out1,
-    packed: OutSingles,
-    lengths: Out1,
+    prepared: _Prepared,
     found: Out2,
     places: OutInts2,
 ) -> None:
     """A panel of `packed` is a line of limits, then a line for each column."""
+    packed, lengths = prepared
     columns = queries.shape[1]
     for q in range(packed.shape[0] // (columns + 1) * PANEL):
         line, real = q // PANEL * (columns + 1), min(q, queries.shape[0] - 1)
@@ -116,24 +119,26 @@ def _add_absolutes(sums: Sums, packed: Array, at: int, tiles: Array, line: int, 
     return a, b, c, d
 
 
+_Stored = tuple[In2, Ints, Singles]  # points, order, tiles
+_Wanted = tuple[bool, int, float]  # manhattan, k, slack
+
+
 @kernel
 def scan(
     queries: In2,
-    points: In2,
-    order: Ints,
-    tiles: Singles,
+    stored: _Stored,
     scale: float,
-    manhattan: bool,
-    k: int,
-    slack: float,
+    wanted: _Wanted,
     last: bool,
-    packed: OutSingles,
-    lengths: In1,
+    prepared: _Prepared,
     spill: OutSingles,
     found: Out2,
     places: OutInts2,
 ) -> None:
     """Offer the points of some tiles, which are points[order[i]], to the queries."""
+    points, order, tiles = stored
+    manhattan, k, slack = wanted
+    packed, lengths = prepared
     columns = points.shape[1]
     stretch = (scale if manhattan else scale * scale) * (1 + _margin(columns))
     flushed = columns * (4 * _TINY if manhattan else 1e-27)  # what the cells that were too small to keep can add

@@ -22,6 +22,12 @@ from fastbayes._runtime.vectors import (
 
 PANEL = 4  # outputs that the micro-kernel works on at once
 
+# A block's last line holds one more number for each row. Each use of it has a name, as an index from the end.
+ERROR_SIZE = -1  # from a scoring kernel: it grows with the row's rounding error, and is NaN if a cell is missing
+LOG_MARGINAL = -1  # from `log_softmax`: ln p(x)
+ERROR_PROBABILITY = -1  # from `error_probabilities`: 1 - the top posterior
+SUM_DEFECT = -1  # from `sum_defects`: how far given posteriors are from summing to 1
+
 Sums = tuple[Vector, Vector, Vector, Vector]
 
 

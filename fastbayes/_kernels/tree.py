@@ -191,20 +191,19 @@ def _offer_lanes(
     return bound
 
 
+_Tree = tuple[In2, Ints2, Ints, In2]  # columns, nodes, parents, boxes
+_Wanted = tuple[bool, int, float]  # manhattan, k, slack
+_Scratch = tuple[Out2, Out2]  # query, stack
+
+
 @kernel
 def search_tree(
     queries: In2,
     leaves: Ints,
-    columns: In2,
-    nodes: Ints2,
-    parents: Ints,
-    boxes: In2,
+    tree: _Tree,
     guesses: In1,
-    manhattan: bool,
-    k: int,
-    slack: float,
-    query: Out2,
-    stack: Out2,
+    wanted: _Wanted,
+    scratch: _Scratch,
     found: Out2,
     places: OutInts2,
 ) -> int:
@@ -214,6 +213,9 @@ def search_tree(
     `query` is two padded lines of zeros. `stack` has a line for a vector, two for the nodes that wait and their
     distances, and three for the list.
     """
+    columns, nodes, parents, boxes = tree
+    manhattan, k, slack = wanted
+    query, stack = scratch
     scanned, room = 0, min(found.shape[1] - 1, stack.shape[1] - 2 * RUN)
     for q in range(queries.shape[0]):
         for j in range(queries.shape[1]):

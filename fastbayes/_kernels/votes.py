@@ -52,20 +52,15 @@ def share_out(
     return complete
 
 
+_Neighbours = tuple[Ints2, In2, Ints, Ints]  # places, shares, used, rows
+_Votes = tuple[In1, Ints, Ints, In1, In1]  # masses, starts, outputs, amounts, usual
+
+
 @kernel
-def add_votes(
-    places: Ints2,
-    shares: In2,
-    used: Ints,
-    rows: Ints,
-    masses: In1,
-    starts: Ints,
-    outputs: Ints,
-    amounts: In1,
-    usual: In1,
-    block: Out2,
-) -> None:
+def add_votes(neighbours: _Neighbours, votes: _Votes, block: Out2) -> None:
     """block[:, rows[q]] = the neighbours' weighted mean vote; `usual` for a query that has no neighbour."""
+    places, shares, used, rows = neighbours
+    masses, starts, outputs, amounts, usual = votes
     for q in range(used.size):
         if used[q] < 0:
             continue
@@ -102,23 +97,17 @@ def _weight_up_to(rank: int, points: Array, shares: Array, firsts: Array, ranks:
     return total
 
 
+_Ranked = tuple[Ints, In1, In1]  # ranks, sums, values
+
+
 @kernel
-def pick_quantiles(
-    places: Ints2,
-    shares: In2,
-    used: Ints,
-    rows: Ints,
-    firsts: Ints,
-    ranks: Ints,
-    sums: In1,
-    values: In1,
-    levels: In1,
-    out: Out2,
-) -> None:
+def pick_quantiles(neighbours: _Neighbours, firsts: Ints, ranked: _Ranked, levels: In1, out: Out2) -> None:
     """out[l, rows[q]] = the neighbours' quantile at levels[l]; halfway between two values where it falls between them.
 
     A point's rows start at firsts[point], ordered by their `ranks` among the sorted `values`, with running `sums`.
     """
+    places, shares, used, rows = neighbours
+    ranks, sums, values = ranked
     for q in range(used.size):
         if used[q] <= 0:
             continue
@@ -163,31 +152,30 @@ def _add_point(point: int, factor: float, starts: Array, outputs: Array, amounts
         votes[outputs[e]] += factor * amounts[e]
 
 
+_HeldOut = tuple[Ints, Ints, In1, In2]  # queries, own_points, left_out, targets
+_Losses = tuple[Out2, Out1]  # losses, first_shares
+
+
 @kernel
 def left_out_losses(
     found: In2,
     places: Ints2,
-    queries: Ints,
-    own_points: Ints,
-    left_out: In1,
-    targets: In2,
-    masses: In1,
-    starts: Ints,
-    outputs: Ints,
-    amounts: In1,
-    usual: In1,
+    held_out: _HeldOut,
+    votes: _Votes,
     factors: In1,
     slack: float,
     power: float,
     work: Out2,
-    losses: Out2,
-    first_shares: Out1,
+    out: _Losses,
 ) -> None:
     """losses[r, k - 1] for row r, predicted from the k neighbours of queries[r] without its weight left_out[r].
 
     With class `factors` the target is a class number and the loss 0 or 1, and first_shares[r] is its class's share of
     the vote at k = 1. Without, the loss is the squared error summed over the targets.
     """
+    queries, own_points, left_out, targets = held_out
+    masses, starts, outputs, amounts, usual = votes
+    losses, first_shares = out
     sure, tied, votes, last = work[0], work[1], work[2], found.shape[1] - 1
     for r in range(queries.size):
         q, i, nearest = queries[r], 0, -1.0

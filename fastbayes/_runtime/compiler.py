@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import llvmlite
 import numba
@@ -87,17 +87,22 @@ class Kernel(dict[DType, Callable[..., Any]]):
 
 def _in_declared_layout(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     """NumPy picks the layout of its results, so an array that a kernel only reads is copied if it has another."""
-    copied = [isinstance(kind, types.Array) and kind.layout == "C" and not kind.mutable for kind in signature]
 
     def call(*arguments: Any) -> Any:
         try:
             return dispatcher(*arguments)
         except TypeError:  # raised before the kernel starts
-            pairs = zip(arguments, copied, strict=True)
-            return dispatcher(*(np.require(each, requirements=["C", "A"]) if copy else each for each, copy in pairs))
+            return dispatcher(*_laid_out(arguments, signature))
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]
     return call
+
+
+def _laid_out(value: Any, kind: Any) -> Any:
+    if isinstance(kind, tuple | types.BaseTuple):
+        return tuple(_laid_out(*pair) for pair in zip(value, kind, strict=True))
+    is_copied = isinstance(kind, types.Array) and kind.layout == "C" and not kind.mutable
+    return np.require(value, requirements=["C", "A"]) if is_copied else value
 
 
 _kernels: list[Kernel] = []
@@ -162,6 +167,8 @@ def reordering_helper(function: Function) -> Function:
 def _numba_type(hint: Any, dtype: DType, size: int) -> Any:
     if hint == Size:
         return numba.typeof((0,) * size)
+    if get_origin(hint) is tuple:  # a group of arguments
+        return types.Tuple([_numba_type(each, dtype, size) for each in get_args(hint)])
     if hint in _SCALARS:
         return _SCALARS[hint]
     declared = hint.__metadata__[0]

@@ -149,7 +149,14 @@ def _along_lines(
         last = turn == _MOST_ROUNDS - 1 or len(spans) > count * (_MOST_INTERVALS_A_LINE // min(count, 10) + marks.size)
         new = np.empty((3 * len(spans), 3)), np.empty(3 * len(spans), np.int64)
         made = subdivide(
-            spans, lines, points, values, labels, margins, _RULES, errors, allowed(least), last, totals, doubts, *new
+            (spans, lines, points),
+            (values, labels, margins),
+            _RULES,
+            errors,
+            allowed(least),
+            last,
+            (totals, doubts),
+            new,
         )
         if not made:
             break

@@ -54,7 +54,7 @@ def _run(circuit: Circuit, factors: Factors, rows: Array, mode: int, threads: bo
 
     def task(span: slice, space: Workspace) -> None:
         memory = space.array("circuit", (1, circuit.lines * lanes), FLOAT64)
-        run_circuit(lanes, *program, padded, span.start, span.stop, memory, out)
+        run_circuit(lanes, program, padded, span.start, span.stop, memory, out)
 
     map_spans(n, round_up(max(min(MOST_PER_CALL // cost, -(-n // most)), 1), lanes), most, task)
     return out[:, :n]
@@ -64,7 +64,7 @@ def trace(circuit: Circuit, row: Array, uniforms: Callable[[], Array] | None, n:
     """Walk back down from one row of evidence: the likeliest codes, or n drawn ones. None if the row is impossible."""
     memory, out, mode = np.empty((1, circuit.lines)), np.empty((1, 1)), LOGS if uniforms else MAXIMA
     run_circuit(
-        1, circuit.steps, circuit.offsets, circuit.factors.flat[None], mode, circuit.root.line, row, 0, 1, memory, out
+        1, (circuit.steps, circuit.offsets, circuit.factors.flat[None], mode, circuit.root.line), row, 0, 1, memory, out
     )
     if out[0, 0] == -np.inf:
         return None

@@ -10,6 +10,7 @@ from fastbayes._core.priors import check_priors
 from fastbayes._core.results import to_log_posteriors
 from fastbayes._input.labelled import with_labels
 from fastbayes._kernels.decisions import log_softmax, softmax
+from fastbayes._kernels.tiles import LOG_MARGINAL
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.adapter import ClassifierAdapter, adapter_of
 
@@ -60,7 +61,7 @@ def estimate_priors(
             block[:classes, :count] += log_shares
             log_softmax(block, classes, count)
             softmax(block, classes, count)
-            return np.append(block[:classes, :count].sum(axis=1), block[-1, :count].sum())
+            return np.append(block[:classes, :count].sum(axis=1), block[LOG_MARGINAL, :count].sum())
 
         means = sum_over_blocks(table, scorer, measure) / table.n_rows
         return np.sqrt(means[:-1]), float(means[-1])

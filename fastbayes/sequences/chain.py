@@ -119,7 +119,7 @@ class Chain:
             rows = self.nowhere if out is None else out[start:stop]
             wide = rows if rows.dtype is FLOAT64 else space.array("rows", rows.shape, FLOAT64)
             done = chains.forward(
-                self.size, block, stop - start, begins, self.packed, keeps_logs, belief, tile, work, wide
+                self.size, block, stop - start, begins, self.packed, keeps_logs, belief, (tile, work), wide
             )
             if wide is not rows:
                 rows[:done] = wide[:done]

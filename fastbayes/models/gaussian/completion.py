@@ -39,7 +39,7 @@ def completed(
     weights = np.ones(len(rows)) if weights is None else weights
     for span in short_spans(len(rows), projection_cost(rows)):
         given = deviations[span], codes[span], weights[span], axes, d - subspace.rank
-        complete_rows(*given, work, places, free, spread, total, own[span])
+        complete_rows(*given, (work, places, free), spread, total, own[span])
     deviations *= subspace.spread
     deviations += means
     own = own * subspace.unit**2 if variances else own

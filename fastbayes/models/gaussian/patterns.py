@@ -75,7 +75,7 @@ class Patterns:
         out = space.array("corrections", (-(-self.classes // GROUP), count, GROUP), FLOAT64)
         for span in short_spans(found, most**3 * len(out) * GROUP // 3):
             first = ends[span.start - 1] if span.start else 0
-            correct_for_gaps(rows, *self.arguments, ends[span] - first, order[first:], gaps, row, work, out)
+            correct_for_gaps(rows, self.arguments, ends[span] - first, order[first:], (gaps, row, work), out)
         return (
             add_corrections(out, self.classes, self.zeros, space.array("eight", (GROUP, lanes), FLOAT64), block)
             and tame

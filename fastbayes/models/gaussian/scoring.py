@@ -13,7 +13,7 @@ from fastbayes._core.packing import pack_affine, pack_triangles
 from fastbayes._core.results import narrow
 from fastbayes._input.values import refuse_infinity
 from fastbayes._kernels.gaussian import diagonal_scores, linear_scores, quadratic_scores
-from fastbayes._kernels.tiles import PANEL
+from fastbayes._kernels.tiles import ERROR_SIZE, PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
 from fastbayes._runtime.sizes import SPAN_BYTES, rows_in
 from fastbayes._runtime.workspace import Workspace, round_up
@@ -104,7 +104,7 @@ class _GaussianScorer(Scorer):
         return tame
 
     def _passed_on(self, block: Array, count: int) -> Array:
-        return np.flatnonzero(~(block[-1, :count] < np.float64(self.limit)))
+        return np.flatnonzero(~(block[ERROR_SIZE, :count] < np.float64(self.limit)))
 
     def _redo(self, rows: Array) -> Array:
         if self.dtype is FLOAT64:
@@ -189,7 +189,7 @@ def _distance_plan(gaussians: Gaussians, dtype: DType, log_weights: Array, purpo
     lines, powers = np.stack(np.broadcast_arrays(gains, offsets), axis=2), nothing
     if tails is not None and tails.by_column:
         lines, powers = lines * np.sqrt(tails.gains)[..., None], np.ascontiguousarray(tails.dof + 1)
-    arguments = (centre, shared, lines.reshape(len(lines), -1).astype(dtype), terms.astype(dtype), powers, heavy)
+    arguments = centre, (shared, lines.reshape(len(lines), -1).astype(dtype), terms.astype(dtype), powers), heavy
     return _Plan(diagonal_scores[dtype], arguments, limit, 2 * height, shared.size + lines.size + 30 * powers.size)
 
 

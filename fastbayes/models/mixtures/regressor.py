@@ -20,7 +20,7 @@ from fastbayes._input.values import refuse_infinity
 from fastbayes._input.views import SideBySide
 from fastbayes._kernels.components import mixture_quantiles
 from fastbayes._kernels.gaussian import linear_scores
-from fastbayes._kernels.tiles import PANEL
+from fastbayes._kernels.tiles import ERROR_SIZE, PANEL
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace, round_up
 from fastbayes.models.gaussian.classifier import GaussianClassifier
@@ -181,7 +181,7 @@ class _Summariser(Scorer):
             joint = workspace.array("joint", (n, source.d + source.targets), FLOAT64)
             joint[:, : source.d], joint[:, source.d :] = rows, np.nan
         if not whole:
-            gappy, deviations = np.flatnonzero(np.isnan(values[-1, :n])), deviations.copy()
+            gappy, deviations = np.flatnonzero(np.isnan(values[ERROR_SIZE, :n])), deviations.copy()
             refuse_infinity(rows[gappy], gappy)
             for k in range(self.count):
                 fill = completed(source.clusters._gaussians, joint[gappy], k, variances=True)

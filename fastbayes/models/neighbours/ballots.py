@@ -67,7 +67,7 @@ class VoteScorer(NeighbourScorer):
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         for near in self.index.around(rows, self.k, self.by_distance, workspace):
-            add_votes(near.places, near.shares, near.used, near.rows, *self.ballots, block)
+            add_votes((near.places, near.shares, near.used, near.rows), tuple(self.ballots), block)
 
 
 def left_out(
@@ -94,7 +94,7 @@ def left_out(
                 losses, shares = np.empty((rows.size, most)), np.zeros(rows.size)
                 given = asked, index.of_row[rows], np.minimum(weights[rows], 1.0), targets[rows]
                 left_out_losses(
-                    near.found, near.places, *given, *ballots, factors, near.slack, power, work, losses, shares
+                    near.found, near.places, given, tuple(ballots), factors, near.slack, power, work, (losses, shares)
                 )
                 totals[start // step] += np.einsum("r,rk->k", counted[rows], losses)
                 first_shares[rows] = shares

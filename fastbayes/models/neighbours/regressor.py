@@ -127,13 +127,5 @@ class _QuantileScorer(NeighbourScorer):
 
     def _pick(self, places: Array, shares: Array, used: Array, rows: Array, block: Array) -> None:
         for target, table in enumerate(self.ranked):
-            pick_quantiles(
-                places,
-                shares,
-                used,
-                rows,
-                self.index.members[0],
-                *table,
-                self.levels,
-                block[target * self.levels.size :],
-            )
+            out = block[target * self.levels.size :]
+            pick_quantiles((places, shares, used, rows), self.index.members[0], table, self.levels, out)

@@ -105,7 +105,7 @@ class Tree:
         guesses = self._spacings.take(leaves) * (1.45 * k + 6) ** ((2 - self.manhattan) / len(self.columns))
         layout = self.columns, self.nodes, self.parents, self.boxes
         return tree.search_tree(
-            queries, leaves, *layout, guesses, self.manhattan, k, slack, query, stack, found, places
+            queries, leaves, layout, guesses, (self.manhattan, k, slack), (query, stack), found, places
         )
 
     def share_scanned(self, k: int) -> float:
@@ -154,25 +154,12 @@ class Scan:
         packed = space.array("packed", (-(-count // PANEL) * (width + 1), PANEL), FLOAT32)
         row, lengths = space.array("row", (width,), FLOAT64), space.array("lengths", (count,), FLOAT64)
         spill = space.array("spill", (PANEL, self.tiles.shape[1]), FLOAT32)
-        scan.begin_scan(queries, self.centre, self.scale, self.manhattan, k, row, packed, lengths, found, places)
+        scan.begin_scan(queries, self.centre, self.scale, self.manhattan, k, row, (packed, lengths), found, places)
         spans = self._spans(2 * MOST_PER_CALL // count)
         for number, (order, tiles) in enumerate(spans, 1):
-            last = number == len(spans)
+            stored, wanted = (self.points, order, tiles), (self.manhattan, k, slack)
             scan.scan(
-                queries,
-                self.points,
-                order,
-                tiles,
-                self.scale,
-                self.manhattan,
-                k,
-                slack,
-                last,
-                packed,
-                lengths,
-                spill,
-                found,
-                places,
+                queries, stored, self.scale, wanted, number == len(spans), (packed, lengths), spill, found, places
             )
 
 
