@@ -2,11 +2,13 @@ site_name: fastbayes
 site_description: Bayesian decision theory at pipeline speed
 nav:
   - index.md
+  - choosing.md
   - gaussian.md
-  - gaps.md
+  - missing.md
   - mixtures.md
   - discrete.md
   - neighbours.md
+  - extending.md
   - rules.md
   - analysis.md
   - sequences.md
@@ -28,6 +30,7 @@ plugins:
             docstring_style: numpy
             docstring_options:
               warn_unknown_params: false
+            force_inspection: true
             inherited_members: true
             show_source: false
 markdown_extensions:

@@ -1,5 +1,9 @@
 """Bayesian decision theory at pipeline speed: models, rules and analysis."""
 
+import copyreg
+from typing import Any
+
+from fastbayes._core.docstrings import complete_docstrings
 from fastbayes._runtime.compiler import warmup
 from fastbayes._runtime.threads import get_num_threads, set_num_threads
 from fastbayes.analysis.bounds import ChernoffBound, bhattacharyya_bound, chernoff_bound
@@ -94,6 +98,21 @@ __all__ = [
     "warmup",
 ]
 
-# Pickles name a class by its module, and only this one is promised to stay.
+
+def _new(name: str, *arguments: Any) -> Any:
+    """What a pickle calls to make a public object. This module is the only one that is promised to stay."""
+    kind = globals()[name]
+    return kind.__new__(kind, *arguments)
+
+
+def _reduce(public: Any) -> Any:
+    _, arguments, *state = public.__reduce_ex__(2)
+    return _new, (arguments[0].__name__, *arguments[1:]), *state
+
+
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if isinstance(_public := globals()[_name], type):
+        copyreg.pickle(_public, _reduce)
+    else:
+        _public.__module__ = __name__
+    complete_docstrings(_public)

@@ -23,11 +23,16 @@ _JOINT = {"multivariate_normal": ("mean", "cov"), "multivariate_t": ("loc", "sha
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def save(obj: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
+def save(obj: object, path: str | os.PathLike[str] | BinaryIO) -> None:
     """Write a model or rule to a path or a binary file object. Every later release opens it, on any CPU.
 
     The file is replaced in one step, so a failed save leaves the old one. Frozen `scipy.stats` distributions are
     stored by name and parameters. Any other foreign estimator or callable is refused by name; pickle takes those.
+
+    Parameters
+    ----------
+    obj : model, rule, network, stream or distribution
+    path : str, path, or binary file object
 
     Examples
     --------
@@ -52,6 +57,14 @@ def save(obj: Any, path: str | os.PathLike[str] | BinaryIO) -> None:
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
     """Read what `save` wrote. A cut, changed or foreign file raises ValueError.
+
+    Parameters
+    ----------
+    path : str, path, or binary file object
+
+    Returns
+    -------
+    the object that was saved
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Mixtures, gaps and noise."""
+"""Mixtures, missing cells and noise."""
 
 import warnings
 
@@ -121,17 +121,17 @@ JOBS = [
         SMALL,
     ),
     Job(
-        "predict_proba with gaps",
+        "predict_proba with missing cells",
         gappy_data,
         {
             OURS: lambda data: lambda: data[0].predict_proba(data[1]),
             "NumPy loop": pattern_loop,
-            "ours with no gaps": lambda data: lambda: data[0].predict_proba(data[2]),
+            "ours with no missing cells": lambda data: lambda: data[0].predict_proba(data[2]),
         },
         close(1e-8),
         [(*shape, kind) for kind in ("20 patterns", "10% at random") for shape in SHAPES],
         (*SMALL, "10% at random"),
-        yardsticks=("ours with no gaps",),
+        yardsticks=("ours with no missing cells",),
     ),
     Job(
         "predict_proba with noise by row",

@@ -34,7 +34,7 @@ JOBS = [Job("first prediction", str, CONTESTANTS, same_labels, [("warm cache",),
 
 FEATURES = {
     "Gaussian": "fb.GaussianClassifier().fit(X, y).predict_proba(X)",
-    "gaps": "fb.GaussianClassifier().fit(X, y).predict_proba(np.where(X > 2, np.nan, X))",
+    "missing cells": "fb.GaussianClassifier().fit(X, y).predict_proba(np.where(X > 2, np.nan, X))",
     "mixture": "fb.GaussianMixture(2).fit(X).score_samples(X)",
     "naive Bayes": "fb.NaiveBayes().fit(X > 0, y).predict_proba(X > 0)",
     "neighbours": "fb.KNNClassifier().fit(X, y).predict_proba(X)",

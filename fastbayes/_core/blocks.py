@@ -23,7 +23,7 @@ class Purpose(IntEnum):
 
     POSTERIOR = auto()  # log weight + log density, up to a constant for each row
     DENSITY = auto()  # the same with every constant
-    OUTLIERS = auto()  # as DENSITY, with a row's constant set as if its gaps held typical values
+    OUTLIERS = auto()  # as DENSITY, with a row's constant set as if its missing cells held typical values
     DISTANCE = auto()  # minus the squared Mahalanobis distance
 
 

@@ -22,15 +22,15 @@ class Slots:
 
     def __init__(self, sizes: Array) -> None:
         self.sizes, self.total = sizes, int(sizes.sum()) + sizes.size
-        self.gaps = np.cumsum(sizes + 1) - 1
-        self.starts = self.gaps - sizes
+        self.missing = np.cumsum(sizes + 1) - 1
+        self.starts = self.missing - sizes
 
     @cached_property
     def owners(self) -> Array:
         return np.arange(self.sizes.size).repeat(self.sizes + 1)
 
     @cached_property
-    def lines(self) -> Array:
+    def pair_starts(self) -> Array:
         """Where each slot's pairs with the slots of earlier columns start; and last, how many pairs there are."""
         return np.append(0, np.cumsum(self.starts[self.owners]))
 
@@ -38,8 +38,8 @@ class Slots:
         return np.flatnonzero(np.isin(self.owners, columns))
 
     def pairs(self, first: Array, second: Array) -> Array:
-        """The places of all pairs from two lists of slots, which share no column."""
-        return self.lines[np.maximum.outer(first, second)] + np.minimum.outer(first, second)
+        """The indices of all pairs from two lists of slots, which share no column."""
+        return self.pair_starts[np.maximum.outer(first, second)] + np.minimum.outer(first, second)
 
     def totals(self, values: Array) -> Array:
         """Each slot's sum over its column, along the last axis."""
@@ -55,32 +55,32 @@ class Counts(NamedTuple):
 
     @classmethod
     def zeros(cls, slots: Slots, classes: int, paired: bool) -> "Counts":
-        return cls(slots, np.zeros((classes, slots.total)), np.zeros((classes, slots.lines[-1] if paired else 0)))
+        return cls(slots, np.zeros((classes, slots.total)), np.zeros((classes, slots.pair_starts[-1] if paired else 0)))
 
     def add_rows(self, rows: Array, classes: Array, weights: Array, space: Workspace) -> bool:
         """Returns whether every cell was a code or NaN."""
         slots, d = self.slots, rows.shape[1]
-        layout = np.zeros((1, d)), slots.sizes, slots.starts, slots.lines if self.pairs.size else _NO_LINES
+        layout = np.zeros((1, d)), slots.sizes, slots.starts, slots.pair_starts if self.pairs.size else _NO_LINES
         scratch = space.array("tile", (d, lane_count(FLOAT64)), FLOAT64), space.array("slots of a row", (d,), INT64)
         known = count_codes(rows, layout, classes, weights, scratch, self.singles, self.pairs)
-        self.singles[:, slots.gaps] = 0.0
+        self.singles[:, slots.missing] = 0.0
         if not known:
             refuse_infinity(rows)
         return known
 
-    def add(self, other: "Counts", classes: Array, places: Array) -> None:
-        """Add other counts, whose classes and slots have these places here. Only unused slots may share a place."""
-        self.singles[classes[:, None], places] += other.singles
+    def add(self, other: "Counts", classes: Array, indices: Array) -> None:
+        """Add other counts, whose classes and slots have these indices here. Only unused slots may share a place."""
+        self.singles[classes[:, None], indices] += other.singles
         for j, start in enumerate(other.slots.starts.tolist() if other.pairs.size else []):
-            own = other.slots.of(j)
-            counts = other.pairs[:, other.slots.pairs(own, np.arange(start))]
-            self.pairs[classes[:, None, None], self.slots.pairs(places[own], places[:start])] += counts
+            column_slots = other.slots.of(j)
+            counts = other.pairs[:, other.slots.pairs(column_slots, np.arange(start))]
+            self.pairs[classes[:, None, None], self.slots.pairs(indices[column_slots], indices[:start])] += counts
 
     def joint(self, parent: int, children: Array) -> tuple[Array, Slots]:
         """(classes, the parent's slots, the children's slots) with 0 where either is missing, and the last's layout."""
-        own, theirs = self.slots.of(parent), Slots(self.slots.sizes[children])
-        counts = self.pairs[:, self.slots.pairs(own, self.slots.of(children))]
-        counts[:, -1] = counts[..., theirs.gaps] = 0.0
+        column_slots, theirs = self.slots.of(parent), Slots(self.slots.sizes[children])
+        counts = self.pairs[:, self.slots.pairs(column_slots, self.slots.of(children))]
+        counts[:, -1] = counts[..., theirs.missing] = 0.0
         return counts, theirs
 
 
@@ -108,9 +108,9 @@ def smoothed(counts: Array, slots: Slots, alpha: float, otherwise: Array | None 
     sizes = slots.sizes[slots.owners]
     totals = slots.totals(counts) + alpha * sizes
     empty = 1 / np.maximum(sizes, 1) if otherwise is None else otherwise
-    chances = np.where(totals > 0, (counts + alpha) / np.where(totals > 0, totals, 1.0), empty)
-    chances[..., slots.gaps] = 1.0
-    return chances
+    probabilities = np.where(totals > 0, (counts + alpha) / np.where(totals > 0, totals, 1.0), empty)
+    probabilities[..., slots.missing] = 1.0
+    return probabilities
 
 
 def conditional_information(counts: Counts) -> Array:

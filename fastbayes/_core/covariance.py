@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastbayes._core.subspace import NEGLIGIBLE_SPREAD, Subspace, rank_tolerance
-from fastbayes._kernels.gaps import dense_distances, diagonal_distances
+from fastbayes._kernels.missing_cells import dense_distances, diagonal_distances
 from fastbayes._runtime.arrays import Array
 from fastbayes._runtime.threads import short_spans
 
@@ -95,8 +95,8 @@ class Covariances(ABC):
         """Rows of covariance k, from (rows, d) standard normal noise."""
 
     @abstractmethod
-    def careful_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
-        """The four (classes, rows) tables of `_kernels.gaps`, for rows in units of spread."""
+    def fallback_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
+        """The four (classes, rows) tables of `_kernels.missing_cells`, for rows in units of spread."""
 
 
 class DenseCovariances(Covariances):
@@ -162,14 +162,14 @@ class DenseCovariances(Covariances):
         whitened = self.whitenings.transpose(0, 2, 1) * self.subspace.unit[:, None]
         return np.ascontiguousarray(np.concatenate([ignored, whitened], axis=2))
 
-    def careful_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
+    def fallback_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
         (classes, rank), d = offsets.shape, rows.shape[1]
-        out, (gaps, free) = np.empty((4, classes, len(rows))), np.empty((2, d), np.int64)
+        out, (missing, free) = np.empty((4, classes, len(rows))), np.empty((2, d), np.int64)
         padded = np.hstack([np.zeros((classes, d - rank)), offsets])
         work = np.empty((d + 1 + classes, d))
         for span in short_spans(len(rows), len(self) * projection_cost(rows)):
             part = np.empty((4, classes, span.stop - span.start))
-            dense_distances(rows[span], scales[span], self.axes, padded, d - rank, work, gaps, free, part)
+            dense_distances(rows[span], scales[span], self.axes, padded, d - rank, work, missing, free, part)
             out[..., span] = part
         return out
 
@@ -215,7 +215,7 @@ class DiagonalCovariances(Covariances):
     def colour(self, k: int, noise: Array) -> Array:
         return noise * np.sqrt(self.values[k % len(self)])
 
-    def careful_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
+    def fallback_distances(self, rows: Array, scales: Array, offsets: Array) -> Array:
         gains = np.broadcast_to(self.gains, offsets.shape) * self.subspace.unit
         out = np.empty((4, len(offsets), len(rows)))
         diagonal_distances(rows, scales, gains, np.log(np.where(gains > 0, gains, 1.0)), offsets, out)

@@ -61,7 +61,7 @@ class CovarianceType:
 
     def needs_em(self, moments: "Moments") -> bool:
         """Whether missing cells leave the estimates with no closed form."""
-        return moments.has_gaps
+        return moments.has_missing
 
     def counts(self, moments: "Moments") -> Array:
         """The weight behind each class's scatter, in a shape that divides it."""
@@ -180,9 +180,9 @@ def regularized(
     build(amounts) gives the stack in which each borrows so much. Returns it, the amounts, and which were singular.
     """
     stack = build(amounts)
-    borrowers = singular = stack.singular | forced
+    regularized_ones = singular = stack.singular | forced
     while (singular := singular & (amounts < most)).any():
         amounts = np.where(singular, np.maximum(amounts, least), amounts)
         stack = build(amounts)
         singular, least = stack.singular, np.minimum(10 * least, most)
-    return stack, amounts, borrowers
+    return stack, amounts, regularized_ones

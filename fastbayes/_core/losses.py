@@ -30,8 +30,8 @@ class PerRow:
         if self.columns:
             cells = np.empty((*self.tables.shape, stop - start))
             cells[...] = self.tables[..., None]
-            for place, column in self.columns.items():
-                cells[place] = _numbers(column[start:stop, None], start)[:, 0]
+            for position, column in self.columns.items():
+                cells[position] = _numbers(column[start:stop, None], start)[:, 0]
             return cells.reshape(-1, stop - start).T
         return _numbers(self.tables[start:stop].reshape(stop - start, -1), start)
 

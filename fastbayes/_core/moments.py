@@ -28,7 +28,7 @@ class Moments:
     scatter: Array
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether a cell is missing, apart from columns that no row shows."""
         shown = self.counts[:, self.counts.any(axis=0)]
         # The weights are summed in another order than the counts, so they match only to rounding.
@@ -44,12 +44,12 @@ class Moments:
         counts, mean, deviations = _common_mean(self.counts, self.means)
         return mean, ratio(self.squares.sum(axis=0) + (self.counts * deviations**2).sum(axis=0), counts)
 
-    def placed(self, places: Array, classes: int, structure: CovarianceType) -> "Moments":
-        """The same moments at `places` among more classes."""
+    def placed(self, indices: Array, classes: int, structure: CovarianceType) -> "Moments":
+        """The same moments at `indices` among more classes."""
 
         def widened(array: Array) -> Array:
             result = np.zeros((classes, *array.shape[1:]))
-            result[places] = array
+            result[indices] = array
             return result
 
         scatter = widened(self.scatter) if structure.scatter_matrices(2) == 2 else self.scatter

@@ -25,37 +25,42 @@ _ROUNDINGS = 4
 class Policy(NamedTuple):
     """Weigh class k by exp(log_weights[k]) * density, and take the action of least expected loss.
 
-    One more action, the last, rejects: where 1 - (top posterior) exceeds `doubt`, or ln p(x) is below `floor`.
-    A randomised policy has `others`: pairs of a chance and the plain policy that a row gets with that chance.
+    One more action, the last, rejects: where 1 - (top posterior) exceeds `reject_threshold`, or ln p(x) is below
+    `floor`. A randomised policy has `others`: pairs of a probability and the plain policy that a row gets with that
+    probability.
     """
 
     log_weights: Array
     loss: Array | None = None  # (classes, actions); None is the 0-1 loss, with an action for each class
-    doubt: float | None = None
+    reject_threshold: float | None = None
     floor: float | None = None
     others: tuple[tuple[float, Any], ...] = ()
 
     def variants(self) -> list[tuple[float, "Policy"]]:
-        """The plain policies that this one mixes, with their chances."""
-        return [(1.0 - sum(chance for chance, _ in self.others), self._replace(others=())), *self.others]
+        """The plain policies that this one mixes, with their probabilities."""
+        return [(1.0 - sum(probability for probability, _ in self.others), self._replace(others=())), *self.others]
 
     def table(self) -> Array:
         """The loss that the policy minimises, with a last column for rejecting by doubt."""
         loss = 1 - np.eye(self.log_weights.size) if self.loss is None else self.loss
         if not self.rejects:
             return loss
-        return np.column_stack([loss, np.full(len(loss), 1.0 if self.doubt is None else self.doubt)])
+        return np.column_stack(
+            [loss, np.full(len(loss), 1.0 if self.reject_threshold is None else self.reject_threshold)]
+        )
 
     @property
     def rejects(self) -> bool:
-        return self.doubt is not None or self.floor is not None
+        return self.reject_threshold is not None or self.floor is not None
 
     @property
     def n_actions(self) -> int:
         return (self.log_weights.size if self.loss is None else self.loss.shape[1]) + self.rejects
 
     def exported(self) -> dict[str, Any]:
-        return {**self._asdict(), "others": [[chance, other.exported()] for chance, other in self.others]}
+        others = [[probability, other.exported()] for probability, other in self.others]
+        thresholds = {"doubt": self.reject_threshold, "floor": self.floor}
+        return {"log_weights": self.log_weights, "loss": self.loss, **thresholds, "others": others}
 
     @classmethod
     def restored(cls, stored: dict[str, Any], classes: int) -> "Policy":
@@ -64,9 +69,9 @@ class Policy(NamedTuple):
             raise ValueError("the class weights do not match the classes")
         if loss is not None:
             loss = stored_array(loss, (classes, max(np.shape(loss)[-1], 1)))
-        doubt, floor = (None if stored[name] is None else float(stored[name]) for name in ("doubt", "floor"))
-        others = tuple((float(chance), cls.restored(other, classes)) for chance, other in stored["others"])
-        return cls(log_weights, loss, doubt, floor, others)
+        reject_threshold, floor = (None if stored[name] is None else float(stored[name]) for name in ("doubt", "floor"))
+        others = tuple((float(probability), cls.restored(other, classes)) for probability, other in stored["others"])
+        return cls(log_weights, loss, reject_threshold, floor, others)
 
 
 class RowLosses(Protocol):
@@ -110,7 +115,9 @@ class Decider:
         self.labels, self.numbers = Chooser(labels, self.choices), Chooser(np.arange(labels.size), self.choices)
         self.regrets = None if policy.loss is None else _Expectation(regrets(policy.loss))
         smallest = 1.0 if self.regrets is None else self.regrets.table.min(initial=1.0, where=self.regrets.table > 0)
-        self.needs_double = min(smallest, 1.0 if policy.doubt is None else policy.doubt) < _SMALLEST_SINGLE
+        self.needs_double = (
+            min(smallest, 1.0 if policy.reject_threshold is None else policy.reject_threshold) < _SMALLEST_SINGLE
+        )
 
     def decide(self, table: Table, losses: RowLosses | None = None, *, numbered: bool = False) -> Array:
         """Each row's action: its label, or its number."""
@@ -142,13 +149,15 @@ class Decider:
         if policy.floor is not None:
             to_log_posteriors(scorer, block, count)
             unlike = block[LOG_MARGINAL, :count] < policy.floor
-        if self.regrets is not None or policy.doubt is not None:
+        if self.regrets is not None or policy.reject_threshold is not None:
             to_posteriors(scorer, block, count)
         if self.regrets is not None:
             chooser.write(self.regrets.of(block, count, workspace), out, workspace, -1.0, slack)
-        if policy.doubt is not None:
+        if policy.reject_threshold is not None:
             error_probabilities[block.dtype](block, self.classes, count)
-            np.putmask(out, block[ERROR_PROBABILITY, :count] > policy.doubt * (1 + slack), chooser.labels[-1:])
+            np.putmask(
+                out, block[ERROR_PROBABILITY, :count] > policy.reject_threshold * (1 + slack), chooser.labels[-1:]
+            )
         if policy.floor is not None:
             np.putmask(out, unlike, chooser.labels[-1:])
 
@@ -181,7 +190,7 @@ class Decider:
         return values
 
 
-def row_doubts(table: Table, scorers: Scorers) -> Array:
+def row_error_probabilities(table: Table, scorers: Scorers) -> Array:
     """1 - (top posterior) of each row, as a policy sees it."""
 
     def measure(scorer: Scorer, block: Array, count: int) -> None:
@@ -191,7 +200,7 @@ def row_doubts(table: Table, scorers: Scorers) -> Array:
     return _measured(table, scorers[FLOAT64, Purpose.POSTERIOR], measure, ERROR_PROBABILITY)
 
 
-def row_heights(table: Table, scorers: Scorers) -> Array:
+def log_marginal_density(table: Table, scorers: Scorers) -> Array:
     """ln p(x) of each row, as a policy's floor sees it."""
     return _measured(table, scorers[FLOAT64, Purpose.OUTLIERS], to_log_posteriors, LOG_MARGINAL)
 

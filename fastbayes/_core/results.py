@@ -77,9 +77,9 @@ class Chooser:
         if self.direct:
             choose[block.dtype](block, self.codes, sign, slack, (out if out.dtype is INT64 else out.view(INT64))[None])
         else:
-            places = workspace.array("places", (1, out.size), INT64)
-            choose[block.dtype](block, self.codes, sign, slack, places)
-            self.labels.take(places[0], out=out, mode="clip")
+            indices = workspace.array("places", (1, out.size), INT64)
+            choose[block.dtype](block, self.codes, sign, slack, indices)
+            self.labels.take(indices[0], out=out, mode="clip")
 
     def best(self, table: Table, scorer: Scorer) -> Array:
         """The label of each row's highest score."""

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastbayes._core.em import progress_bar
+from fastbayes._core.typing import Output
 from fastbayes._input import lazy
 from fastbayes._input.containers import (
     NamedArray,
@@ -41,8 +42,8 @@ _PIECES, _FIRST_ROWS = 100, 256
 # How many axes an argument has if it differs by row: as an array, and as an entry of a dict.
 _PER_ROW = {"noise_var": (2, 1), "loss": (3, 1), "likelihoods": (None, 2)}
 _OPTIONS = [
-    inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None),
-    inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False),
+    inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Output | None),
+    inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=bool),
 ]
 
 
@@ -261,8 +262,8 @@ def _lazily(owner: Any, name: str, X: Any, arguments: dict[str, Any]) -> Any:
 
     def task(n: int) -> Any:
         parts = (cut[n] for cut in cuts)
-        own = map_per_row(owner, arguments, lambda *_: next(parts), more_axes)
-        return lazy.task(_call, n, shared, name, [seed, n], rows.parts[n], own)
+        its_arguments = map_per_row(owner, arguments, lambda *_: next(parts), more_axes)
+        return lazy.task(_call, n, shared, name, [seed, n], rows.parts[n], its_arguments)
 
     tasks, results = list(map(task, range(len(rows.parts)))), {}
     for key, values in _entries(example).items():

@@ -58,8 +58,8 @@ class Estimator(TakesRows, HasFit, BaseEstimator):
         self.__dict__.update({p.name: p.default for p in parameters if p.default is not p.empty} | state["attributes"])
         if requests := self.__dict__.pop("_requests", None):
             self._metadata_request = BaseEstimator.get_metadata_routing(self)
-            for method, own in requests.items():
-                getattr(self._metadata_request, method).requests.update(own)
+            for method, asked in requests.items():
+                getattr(self._metadata_request, method).requests.update(asked)
         if state["fitted"] is not None:
             self._restore(state["fitted"])
 

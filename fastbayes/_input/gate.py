@@ -66,7 +66,9 @@ def _other_table(X: Any, names: Sequence[Hashable] | None, argument: str, one_co
     if type(X) is NamedArray:
         array = _matrix(X.array, argument, False)
         if names is None or list(names) == X.names:
-            return _by_name(array, X.names, names, argument, np.take, lambda a, own, _: ArrayTable(a, argument, own))
+            return _by_name(
+                array, X.names, names, argument, np.take, lambda a, picked, _: ArrayTable(a, argument, picked)
+            )
         return _by_name(list(array.T), X.names, names, argument, FrameTable.select, FrameTable)
     if any_type and issparse(X):
         return SparseTable(X)

@@ -37,8 +37,10 @@ def encode_labels(
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} rows and {codes.size} labels.")
     if codes.size and codes.min() < 0:
         if partial and (labelled := codes >= 0).any():
-            classes, own = encode_labels(values[codes[labelled]], None, None if weights is None else weights[labelled])
-            codes[labelled], codes[~labelled] = own, classes.size
+            classes, found = encode_labels(
+                values[codes[labelled]], None, None if weights is None else weights[labelled]
+            )
+            codes[labelled], codes[~labelled] = found, classes.size
             return classes, codes
         raise ValueError(f"y contains NaN or another missing label at row {codes.argmin()}. Leave out such rows.")
     # Only a frame's categories or a weight of 0 can leave a value unused.
@@ -46,9 +48,9 @@ def encode_labels(
         used = np.bincount(codes, weights, values.size) > 0
     else:
         used = np.ones(values.size, bool)
-    classes, places = sorted_classes(values[used], "y")
+    classes, indices = sorted_classes(values[used], "y")
     numbers = np.zeros(values.size, np.int32)
-    numbers[used] = places
+    numbers[used] = indices
     renumber(codes, numbers)
     return classes, codes
 
@@ -71,11 +73,11 @@ def sorted_classes(values: Array, argument: str) -> tuple[Array, Array]:
 
 
 def unite_classes(first: Array, second: Array, argument: str) -> tuple[Array, Array, Array]:
-    """The sorted union of two sets of classes, and the places of each set in it."""
+    """The sorted union of two sets of classes, and the indices of each set in it."""
     if (first.dtype.kind in "fiub") != (second.dtype.kind in "fiub"):
         first, second = first.astype(object), second.astype(object)  # NumPy would turn the numbers into text
-    classes, places = sorted_classes(np.concatenate([first, second]), argument)
-    return classes, places[: first.size], places[first.size :]
+    classes, indices = sorted_classes(np.concatenate([first, second]), argument)
+    return classes, indices[: first.size], indices[first.size :]
 
 
 def all_classes(sets: list[Array]) -> Array:

@@ -9,24 +9,24 @@ from fastbayes._runtime.sizes import FRAME_SPAN_BYTES, rows_in
 
 
 class Picked(Table):
-    """Some of a table's rows, by ascending `places`."""
+    """Some of a table's rows, by ascending `indices`."""
 
-    def __init__(self, table: Table, places: Array) -> None:
-        super().__init__((places.size, table.n_columns), table.dtype, table.names, table.argument)
-        self.table, self.places = table, places
+    def __init__(self, table: Table, indices: Array) -> None:
+        super().__init__((indices.size, table.n_columns), table.dtype, table.names, table.argument)
+        self.table, self.indices = table, indices
 
     def explain(self, error: CellError, start: int) -> ValueError:
-        return self.table.explain(CellError(self.places[start + error.row], error.column, error.problem), 0)
+        return self.table.explain(CellError(self.indices[start + error.row], error.column, error.problem), 0)
 
     def _span(self, start: int, stop: int, dtype: DType) -> Array:
-        places = self.places[start:stop]
+        indices = self.indices[start:stop]
         if isinstance(self.table, ArrayTable):
-            return self.table.array[places]
-        out, done = np.empty((places.size, self.n_columns), dtype), 0
-        while done < places.size:
-            first = places[done]
-            end = int(np.searchsorted(places, first + rows_in(self.n_columns, FRAME_SPAN_BYTES)))
-            out[done:end], done = self.table.read(first, places[end - 1] + 1, dtype)[places[done:end] - first], end
+            return self.table.array[indices]
+        out, done = np.empty((indices.size, self.n_columns), dtype), 0
+        while done < indices.size:
+            first = indices[done]
+            end = int(np.searchsorted(indices, first + rows_in(self.n_columns, FRAME_SPAN_BYTES)))
+            out[done:end], done = self.table.read(first, indices[end - 1] + 1, dtype)[indices[done:end] - first], end
         return out
 
 

@@ -1,4 +1,4 @@
-"""Tables of categories: encoder cells, counting them, and looking their logs up with classes across the lanes.
+"""Tables of categories: encoding cells, counting them, and looking their logs up with classes across the lanes.
 
 A column with m categories has the codes 0 to m - 1. Anything else takes the slot m, which stands for a missing cell.
 """
@@ -67,7 +67,7 @@ def _load_codes(rows: Array, start: int, zeros: Array, sizes: Array, tile: Array
     return every(strange == 0.0)
 
 
-_SlotLayout = tuple[In2, Ints, Ints, Ints]  # zeros, sizes, starts, lines
+_SlotLayout = tuple[In2, Ints, Ints, Ints]  # zeros, sizes, starts, pair_starts
 _Scratch = tuple[Out2, OutInts]  # tile, slots
 
 
@@ -75,9 +75,9 @@ _Scratch = tuple[Out2, OutInts]  # tile, slots
 def count_codes(
     rows: Rows, layout: _SlotLayout, classes: Codes, weights: In1, scratch: _Scratch, singles: Out2, pairs: Out2
 ) -> bool:
-    """singles[class, starts[j] + code] gains each row's weight, and with `lines`, pairs[class, lines[a] + b] for the
-    slots a and b of every two columns, the later first. Returns whether every cell was a code or NaN."""
-    zeros, sizes, starts, lines = layout
+    """singles[class, starts[j] + code] gains each row's weight, and with `pair_starts`, pairs[class, pair_starts[a] +
+    b] for the slots a and b of every two columns, the later first. Returns whether every cell was a code or NaN."""
+    zeros, sizes, starts, pair_starts = layout
     tile, slots = scratch
     known = True
     for start in range(0, rows.shape[0], lanes(tile)):
@@ -87,8 +87,8 @@ def count_codes(
             for j in range(rows.shape[1]):
                 slots[j] = slot = starts[j] + int(cell(tile, j, i))
                 put(singles, k, slot, cell(singles, k, slot) + weight)
-            for j in range(rows.shape[1] if lines.size else 0):
-                line = lines[np.uint64(slots[j])]
+            for j in range(rows.shape[1] if pair_starts.size else 0):
+                line = pair_starts[np.uint64(slots[j])]
                 for earlier in range(j):
                     put(pairs, k, line + slots[earlier], cell(pairs, k, line + slots[earlier]) + weight)
     return known
@@ -113,8 +113,8 @@ def sum_tables(rows: Rows, sizes: Ints, layout: In2, logs: In2, width: int, tile
         known &= _load_codes(rows, start, layout, sizes, tile)
         for f in range(out.shape[0]):
             for j in range(d):
-                parent, own = int(cell(layout, 3 * f + 1, j)), load(tile, j, 0) + cell(layout, 3 * f + 2, j)
-                line = fma(load(tile, parent, 0), cell(layout, 3 * f + 3, j), own)
+                parent, cell_start = int(cell(layout, 3 * f + 1, j)), load(tile, j, 0) + cell(layout, 3 * f + 2, j)
+                line = fma(load(tile, parent, 0), cell(layout, 3 * f + 3, j), cell_start)
                 store(tile, d + j, 0, fma(line, width, _ROUNDER))
             for i in range(0, min(lanes(tile), rows.shape[0] - start), 4):
                 for g in range(0, width, GROUP):
@@ -141,8 +141,8 @@ def _to_shares(beliefs: Array, first: int, size: int) -> Vector:
 
 
 @kernel
-def sum_out_gaps(
-    codes: Ints2, nodes: Ints2, logs: In2, chances: In2, informed: OutInts, beliefs: Out2, out: Out2
+def sum_out_missing(
+    codes: Ints2, nodes: Ints2, logs: In2, probabilities: In2, informed: OutInts, beliefs: Out2, out: Out2
 ) -> None:
     """As `sum_tables` for one forest, by passing messages up from the leaves through the missing cells.
 
@@ -169,8 +169,8 @@ def sum_out_gaps(
                     if missing:
                         mass = zero
                         for v in range(size):
-                            chance = load_eight(chances, start + u * stride + v, g)
-                            mass = fma(chance, load_eight(beliefs, node[6] + v, 0), mass)
+                            probability = load_eight(probabilities, start + u * stride + v, g)
+                            mass = fma(probability, load_eight(beliefs, node[6] + v, 0), mass)
                         message = select(mass > 1e-307, log(mass) + top, -math.inf)
                     if passes:
                         before = load_eight(beliefs, node[7] + u, 0) if informed[parent] else zero

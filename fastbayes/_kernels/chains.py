@@ -185,10 +185,10 @@ def forward(
             else:
                 for g in range(0, width, lanes(like)):
                     store(belief, 0, g, load_like(work, 3, g, like))
-                own = _careful_step(block, t, states, chain, belief, work, keeps_logs)
-                if own == -math.inf:
+                log_step = _careful_step(block, t, states, chain, belief, work, keeps_logs)
+                if log_step == -math.inf:
                     return t
-                log_likelihood += own
+                log_likelihood += log_step
             for g in range(0, width if out.shape[0] else 0, lanes(like)):
                 store_rest(out, t, g, load_like(work, 1, g, like))
     belief[1, 0] += log_likelihood + math.log(product)
@@ -196,7 +196,7 @@ def forward(
 
 
 @subroutine
-def _careful_step_back(states: int, chain: Array, later: Array, work: Array, moves: Array) -> None:
+def _careful_step_back(states: int, chain: Array, later: Array, work: Array, transition_counts: Array) -> None:
     for g in range(0, later.shape[1], GROUP):
         store(work, 1, g, _eight(work, 0.0))
     for g in range(0, later.shape[1], GROUP):
@@ -205,18 +205,20 @@ def _careful_step_back(states: int, chain: Array, later: Array, work: Array, mov
         for i in range(states):
             move = load_eight(work, WORK_LINES + i, 0) * share
             put(work, 1, i, cell(work, 1, i) + lane_sum(move))
-            if moves.shape[0]:
-                store(moves[1], i, g, load_eight(moves[1], i, g) + move)
+            if transition_counts.shape[0]:
+                store(transition_counts[1], i, g, load_eight(transition_counts[1], i, g) + move)
     for g in range(0, later.shape[1], GROUP):
         store(later, 0, g, load_eight(work, 1, g))
 
 
 @sized_kernel(*SIZES)
-def backward(size: Size, posteriors: Out2, lasts: Ints, chain: In3, later: Out2, work: Out2, moves: Out3) -> None:
+def backward(
+    size: Size, posteriors: Out2, lasts: Ints, chain: In3, later: Out2, work: Out2, transition_counts: Out3
+) -> None:
     """Turn filtered posteriors into smoothed ones, from the last step back. The steps in `lasts` end a sequence.
 
-    later[0] carries the following step's. Unless `moves` is empty, the expected transitions gain
-    moves[0] * the transition probabilities + moves[1].
+    later[0] carries the following step's. Unless `transition_counts` is empty, the expected transitions gain
+    transition_counts[0] * the transition probabilities + transition_counts[1].
     """
     width, like = len(size) or later.shape[1], vector_of(size)
     states, preceding, zero, steps = (
@@ -241,7 +243,7 @@ def backward(size: Size, posteriors: Out2, lasts: Ints, chain: In3, later: Out2,
                         select(load_like(steps, t - first, g, like) > 0.0, load_like(steps, t - first, g, like), 0.0),
                     )
             else:
-                _step_back(steps, t - first, states, chain, later, work, moves, width, like)
+                _step_back(steps, t - first, states, chain, later, work, transition_counts, width, like)
             total = zero
             for g in range(0, width, lanes(like)):
                 total += load_like(later, 0, g, like)
@@ -251,7 +253,15 @@ def backward(size: Size, posteriors: Out2, lasts: Ints, chain: In3, later: Out2,
 
 @helper
 def _step_back(
-    steps: Array, t: int, states: int, chain: Array, later: Array, work: Array, moves: Array, width: int, like: Vector
+    steps: Array,
+    t: int,
+    states: int,
+    chain: Array,
+    later: Array,
+    work: Array,
+    transition_counts: Array,
+    width: int,
+    like: Vector,
 ) -> None:
     quick = True
     for g in range(0, width, lanes(like)):
@@ -262,18 +272,21 @@ def _step_back(
         for g in range(0, width, lanes(like)):
             smoothed = _product(work, 1, chain[BACKWARD], g, width, like) * load_like(steps, t, g, like)
             store(later, 0, g, select(smoothed > NEGLIGIBLE, smoothed, 0.0))
-            for i in range(states if moves.shape[0] else 0):
+            for i in range(states if transition_counts.shape[0] else 0):
                 store(
-                    moves[0], i, g, fma(load_like(work, 1, g, like), cell(steps, t, i), load_like(moves[0], i, g, like))
+                    transition_counts[0],
+                    i,
+                    g,
+                    fma(load_like(work, 1, g, like), cell(steps, t, i), load_like(transition_counts[0], i, g, like)),
                 )
     else:
         for g in range(0, width, lanes(like)):
             store(work, 0, g, _as_log(load_like(steps, t, g, like)))
-        _careful_step_back(states, chain, later, work, moves)
+        _careful_step_back(states, chain, later, work, transition_counts)
 
 
 @sized_kernel(*SIZES)
-def best_steps(
+def viterbi(
     size: Size,
     block: In2,
     count: int,

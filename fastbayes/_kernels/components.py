@@ -36,10 +36,10 @@ def _load_batch(rows: Array, first: int, width: int, zeros: Array, batch: Array)
 
 
 @kernel
-def add_shared_products(
-    rows: Rows, shares: Rows, means: In2, zeros: In2, batch: Out2, scaled: Out2, sums: Out3, scatter: Out3
+def add_weighted_products(
+    rows: Rows, responsibilities: Rows, means: In2, zeros: In2, batch: Out2, scaled: Out2, sums: Out3, scatter: Out3
 ) -> None:
-    """Row i counts for component k with the weight shares[k, i], which must be 0 if it has a gap.
+    """Row i counts for component k with the weight responsibilities[k, i], which must be 0 if it has a missing cell.
 
     Of the deviations from means[k]: sums[0, k, 0] gains their weight, sums[1, k] their sum, scatter[k] their products.
     `scaled` has an even number of lines, like `scatter`, and one more. A batch is one vector shorter than its lines.
@@ -55,7 +55,7 @@ def add_shared_products(
         for k in range(means.shape[0]):
             total = splat(batch, 0.0)
             for at in range(0, width, lanes(batch)):
-                share = load_rest(shares, k, first + at)
+                share = load_rest(responsibilities, k, first + at)
                 total += share
                 # Products of smaller shares would be subnormal, which is slow.
                 store(scaled, spare, at, root(select(share > 1e-150, share, 0.0)))
@@ -73,15 +73,16 @@ def add_shared_products(
 
 
 @kernel
-def add_shared_squares(rows: Rows, shares: Rows, means: In2, zeros: In2, batch: Out2, sums: Out3) -> None:
-    """The same column by column, skipping gaps: sums[:, k] gains the weights, the deviations and their squares."""
+def add_weighted_squares(rows: Rows, responsibilities: Rows, means: In2, zeros: In2, batch: Out2, sums: Out3) -> None:
+    """The same column by column, skipping missing cells: sums[:, k] gains the weights, the deviations and their
+    squares."""
     most = batch.shape[1] - lanes(batch)
     for first in range(0, rows.shape[0], most):
         width, spare = min(most, rows.shape[0] - first), batch.shape[0] - 1
         _load_batch(rows, first, width, zeros, batch)
         for k in range(means.shape[0]):
             for at in range(0, width, lanes(batch)):
-                share = load_rest(shares, k, first + at)
+                share = load_rest(responsibilities, k, first + at)
                 store(batch, spare, at, select(share > 1e-150, share, 0.0))
             for j in range(rows.shape[1]):
                 count = total = squares = splat(batch, 0.0)
@@ -95,27 +96,27 @@ def add_shared_squares(rows: Rows, shares: Rows, means: In2, zeros: In2, batch: 
 
 
 @kernel
-def mixture_quantiles(shares: Rows, means: Rows, deviations: Rows, level: float, z: float, out: Out2) -> None:
+def mixture_quantiles(responsibilities: Rows, means: Rows, deviations: Rows, level: float, z: float, out: Out2) -> None:
     """out[0, i] = a quantile of the normal mixture in column i. `z` is the standard normal's at the same level.
 
     The components' own quantiles bracket it. Newton's steps are taken while they stay inside and gain quickly.
     """
     side = -1.0 if level > 0.5 else 1.0  # the smaller tail keeps its digits
-    for i in range(shares.shape[1]):
+    for i in range(responsibilities.shape[1]):
         low, high, x = math.inf, -math.inf, 0.0
-        for k in range(shares.shape[0]):
-            own = means[k, i] + (deviations[k, i] * z if deviations[k, i] else 0.0)
-            if shares[k, i] > 0:
-                low, high, x = min(low, own), max(high, own), x + shares[k, i] * own
+        for k in range(responsibilities.shape[0]):
+            quantile = means[k, i] + (deviations[k, i] * z if deviations[k, i] else 0.0)
+            if responsibilities[k, i] > 0:
+                low, high, x = min(low, quantile), max(high, quantile), x + responsibilities[k, i] * quantile
         x, moved = min(max(x, low), high), high - low
         if math.isinf(z):
             x = high if z > 0 else low
         for _ in range(200 if low < high and math.isfinite(z) else 0):
             excess, slope = -min(level, 1 - level), 0.0
-            for k in range(shares.shape[0]):
+            for k in range(responsibilities.shape[0]):
                 u = side * (x - means[k, i]) / max(deviations[k, i], 1e-300)
-                excess += shares[k, i] * math.erfc(-u * math.sqrt(0.5)) / 2
-                slope += shares[k, i] * math.exp(-u * u / 2) / max(deviations[k, i], 1e-300)
+                excess += responsibilities[k, i] * math.erfc(-u * math.sqrt(0.5)) / 2
+                slope += responsibilities[k, i] * math.exp(-u * u / 2) / max(deviations[k, i], 1e-300)
             low, high = (x, high) if side * excess < 0 else (low, x)
             following = x - side * excess * math.sqrt(2 * math.pi) / slope
             if not (low <= following <= high and abs(following - x) <= moved / 2):

@@ -168,8 +168,8 @@ def _upper_tail(
 
 
 @kernel
-def log_tails(terms: In2, gaps: In1, dense: bool, tilted: Out2, out: Out2) -> None:
-    """out[i] = ln P(Q <= x), ln P(Q > x), ln density, relative error and saddle point, for gaps[i] = constant - x.
+def log_tails(terms: In2, missing: In1, dense: bool, tilted: Out2, out: Out2) -> None:
+    """out[i] = ln P(Q <= x), ln P(Q > x), ln density, relative error and saddle point, for missing[i] = constant - x.
 
     The density is accurate only with `dense`. The error and the saddle are those of the tail away from the mean.
     `tilted` is scratch with the shape of `terms`.
@@ -178,16 +178,16 @@ def log_tails(terms: In2, gaps: In1, dense: bool, tilted: Out2, out: Out2) -> No
     for j in range(terms.shape[0]):
         w, k, a, b = terms[j, 0], terms[j, 1], terms[j, 2], terms[j, 3]
         mean, variance = mean + k * w + a, variance + 2 * (k * w * w + b + 2 * w * a)
-    for i in range(gaps.size):
-        sign = 1.0 if mean + gaps[i] <= 0 else -1.0
-        if math.isnan(gaps[i]):
+    for i in range(missing.size):
+        sign = 1.0 if mean + missing[i] <= 0 else -1.0
+        if math.isnan(missing[i]):
             far = density = error = s = math.nan
-        elif variance == 0 or math.isinf(gaps[i]):
+        elif variance == 0 or math.isinf(missing[i]):
             far, density, error, s = -math.inf, -math.inf, 0.0, 0.0
         else:
-            centre = sign * (mean + gaps[i])
+            centre = sign * (mean + missing[i])
             far, density, error, s = _upper_tail(
-                terms, sign, sign * gaps[i], centre, math.sqrt(variance), dense, tilted
+                terms, sign, sign * missing[i], centre, math.sqrt(variance), dense, tilted
             )
         far = 0.0 if far > 0 else far
         near = math.log1p(-math.exp(far))

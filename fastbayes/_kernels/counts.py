@@ -8,7 +8,7 @@ from fastbayes._runtime.arrays import Codes, In1, In2, Ints, Out2
 from fastbayes._runtime.compiler import kernel
 from fastbayes._runtime.vectors import GROUP, cell, fma, load_eight, prefetch, put, splat, store
 
-CLEAN, GAPS, BAD = 0, 1, 2  # of which the last two are bits
+CLEAN, HAS_MISSING, BAD = 0, 1, 2  # of which the last two are bits
 _AHEAD = 24
 
 
@@ -18,7 +18,7 @@ def inspect_counts(values: In1, highest: float, whole: bool) -> int:
     found = CLEAN
     for i in range(values.size):
         x = values[i]
-        found |= GAPS * math.isnan(x) | BAD * ((x < 0) | (x > highest) | (whole & (np.floor(x) < x)))
+        found |= HAS_MISSING * math.isnan(x) | BAD * ((x < 0) | (x > highest) | (whole & (np.floor(x) < x)))
     return found
 
 

@@ -53,7 +53,7 @@ def softmax(block: Out2, classes: int, count: int) -> None:
 
 
 @kernel
-def share_weights(block: Out2, classes: int, weights: In2) -> float:
+def responsibilities_of(block: Out2, classes: int, weights: In2) -> float:
     """Replace log scores by shares of the rows' weights[0]. Returns the weighted sum of the logs of their sums."""
     logs = splat(block, 0.0)
     for start in range(0, weights.shape[1], lanes(block)):
@@ -64,15 +64,15 @@ def share_weights(block: Out2, classes: int, weights: In2) -> float:
 
 
 @dual_kernel
-def merge_parts(parts: In2, ends: Ints, count: int, block: Out2) -> None:
+def segment_logsumexp(parts: In2, ends: Ints, count: int, block: Out2) -> None:
     """block[k] = the log of the sum of exp(parts[u]), for u from ends[k - 1] to ends[k]."""
     for start in range(0, count, lanes(block)):
         first = 0
         for k in range(ends.size):
-            own = parts[first : ends[k]]
-            best, total = highest(own, len(own), start), splat(block, 0.0)
-            for u in range(len(own)):
-                total += exp(load(own, u, start) - best)
+            segment = parts[first : ends[k]]
+            best, total = highest(segment, len(segment), start), splat(block, 0.0)
+            for u in range(len(segment)):
+                total += exp(load(segment, u, start) - best)
             store(block, k, start, select(best > -math.inf, best + log(total), best))
             first = ends[k]
 

@@ -1,8 +1,8 @@
 """Blocks of Gaussian and Student-t log scores, for complete rows.
 
 Each kernel fills block[k, i] for class k and row i. The block's last line gets a size for each row, which grows with
-its rounding error and is NaN if the row has a gap. A kernel returns whether all sizes are below `limit`; rows at or
-above it must be redone with more care.
+its rounding error and is NaN if the row has a missing cell. A kernel returns whether all sizes are below `limit`; rows
+at or above it must be redone with more care.
 
 `terms[k]` is (constant, factor, gain). With q the squared whitened distance, the score is constant + factor * q, or
 with `heavy` tails constant + factor * log1p(gain * q).
@@ -126,23 +126,23 @@ def quadratic_scores(
 
 
 @helper
-def _standardised(tile: Array, first: int, lines: Array, k: int, j: int) -> Vector:
-    return fma(load(tile, first + j, 0), cell(lines, k, 2 * j), cell(lines, k, 2 * j + 1))
+def _standardised(tile: Array, first: int, affine: Array, k: int, j: int) -> Vector:
+    return fma(load(tile, first + j, 0), cell(affine, k, 2 * j), cell(affine, k, 2 * j + 1))
 
 
-_Diagonals = tuple[In2, In2, In2, In2]  # shared, lines, terms, powers
+_Diagonals = tuple[In2, In2, In2, In2]  # shared, affine, terms, powers
 
 
 @dual_kernel
 def diagonal_scores(
     rows: Rows, centre: In2, model: _Diagonals, heavy: bool, limit: float, tile: Out2, block: Out2
 ) -> bool:
-    """A scale and an offset for each class and column, lines[k, 2j : 2j + 2], after one `shared` whitening if any.
+    """A scale and an offset for each class and column, affine[k, 2j : 2j + 2], after one `shared` whitening if any.
 
     With `powers`, q is the sum of powers[k, j] * log1p(z ** 2): a Student-t for each column.
     The tile has two padded triangles' lines.
     """
-    shared, lines, terms, powers = model
+    shared, affine, terms, powers = model
     columns, height = rows.shape[1], tile.shape[0] // 2
     padding = height - columns
     classes = terms.shape[0]
@@ -161,7 +161,7 @@ def diagonal_scores(
             for k in range(classes):
                 total = splat(block, 0.0)
                 for j in range(columns):
-                    z = _standardised(tile, first, lines, k, j)
+                    z = _standardised(tile, first, affine, k, j)
                     total = fma(log1p(z * z), cell(powers, k, j), total)
                 store(block, k, start, total)
         else:
@@ -169,7 +169,7 @@ def diagonal_scores(
                 prefetch_share(rows, start, k // 2, 2 * ahead)
                 other, total, other_total = min(k + 1, classes - 1), splat(block, 0.0), splat(block, 0.0)
                 for j in range(columns):
-                    z, other_z = _standardised(tile, first, lines, k, j), _standardised(tile, first, lines, other, j)
+                    z, other_z = _standardised(tile, first, affine, k, j), _standardised(tile, first, affine, other, j)
                     total, other_total = fma(z, z, total), fma(other_z, other_z, other_total)
                 store(block, k, start, total)
                 store(block, other, start, other_total)

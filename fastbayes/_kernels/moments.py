@@ -51,12 +51,12 @@ def sort_by_class(codes: Codes, weights: In1, first: int, ends: OutInts, order: 
 
 @helper
 def _gather(
-    rows: Array, weights: Array, order: Array, start: int, count: int, batch: Array, shares: Array, like: Vector
+    rows: Array, weights: Array, order: Array, start: int, count: int, batch: Array, batch_weights: Array, like: Vector
 ) -> None:
     for r in range(count):
         i = order[start + r]
-        shares[r, 0] = weights[i] if weights.size else 1.0
-        shares[r, 1] = math.sqrt(weights[i]) if weights.size else 1.0
+        batch_weights[r, 0] = weights[i] if weights.size else 1.0
+        batch_weights[r, 1] = math.sqrt(weights[i]) if weights.size else 1.0
         if rows.strides[1] == rows.itemsize:
             later = order[min(start + r + _ROWS_AHEAD, order.size - 1)]
             prefetch_rows(rows, later, later + 1)
@@ -70,8 +70,10 @@ def _gather(
 
 
 @helper
-def _centre(batch: Array, shares: Array, count: int, j: int, k: int, counts: Array, means: Array, like: Vector) -> None:
-    """Merge one vector of columns into class k's counts and means, skipping gaps.
+def _centre(
+    batch: Array, batch_weights: Array, count: int, j: int, k: int, counts: Array, means: Array, like: Vector
+) -> None:
+    """Merge one vector of columns into class k's counts and means, skipping missing cells.
 
     The batch is left holding weighted deviations from its own mean, and one more row for the move of the mean, so
     that its products are exactly what the scatter gains (Chan, Golub and LeVeque's update).
@@ -84,13 +86,13 @@ def _centre(batch: Array, shares: Array, count: int, j: int, k: int, counts: Arr
             mean = select(before > 0.0, mean, select(x == x, x, mean))
     added, shift = splat(like, 0.0), splat(like, 0.0)
     for r in range(count):
-        x, weight = load_like(batch, r, j, like), cell(shares, r, 0)
+        x, weight = load_like(batch, r, j, like), cell(batch_weights, r, 0)
         added = select(x == x, added + weight, added)
         shift = select(x == x, fma(x - mean, weight, shift), shift)
     shift = select(added > 0.0, shift / added, 0.0)
     for r in range(count):
         x = load_like(batch, r, j, like)
-        store(batch, r, j, select(x == x, (x - mean - shift) * cell(shares, r, 1), 0.0))
+        store(batch, r, j, select(x == x, (x - mean - shift) * cell(batch_weights, r, 1), 0.0))
     share = select(added > 0.0, added / (before + added), 0.0)
     store(counts, k, j, before + added)
     store(means, k, j, fma(shift, share, mean))
@@ -124,7 +126,7 @@ def _add_squares(batch: Array, depth: int, columns: int, scatter: Array, like: V
         store(scatter, 0, j, load_like(scatter, 0, j, like) + total)
 
 
-_Scratch = tuple[Out2, Out2]  # batch, shares
+_Scratch = tuple[Out2, Out2]  # batch, batch_weights
 _Moments = tuple[Out2, Out2, Out3]  # counts, means, scatter
 
 
@@ -136,7 +138,7 @@ def add_moments(
 
     `scatter` has a matrix for each class or one for all; a matrix of one line holds only the diagonal.
     """
-    batch, shares = scratch
+    batch, batch_weights = scratch
     counts, means, scatter = moments
     like = vector_of(size)
     columns, most = rows.shape[1], batch.shape[0] - 1
@@ -144,9 +146,9 @@ def add_moments(
     for k in range(ends.size):
         for start in range(first, ends[k], most):
             count = min(most, ends[k] - start)
-            _gather(rows, weights, order[: ends[-1]], start, count, batch, shares, like)
+            _gather(rows, weights, order[: ends[-1]], start, count, batch, batch_weights, like)
             for j in range(0, columns, lanes(like)):
-                _centre(batch, shares, count, j, k, counts, means, like)
+                _centre(batch, batch_weights, count, j, k, counts, means, like)
             target = scatter[min(k, scatter.shape[0] - 1)]
             if target.shape[0] == 1:
                 _add_squares(batch, count + 1, columns, target, like)

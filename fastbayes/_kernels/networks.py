@@ -11,19 +11,19 @@ FORBIDDEN = -1e4  # stands for the log of zero, so that a chain can climb out of
 
 
 @kernel
-def count_scope(codes: Codes2, scope: Ints, sizes: Ints, weights: In1, places: OutCodes, counts: Out1) -> None:
+def count_scope(codes: Codes2, scope: Ints, sizes: Ints, weights: In1, indices: OutCodes, counts: Out1) -> None:
     """counts[the flat place of codes[scope, i]] gains row i's weight; the last entry does if a code is negative."""
-    for start in range(0, codes.shape[1], places.size):
-        own = places[: min(places.size, codes.shape[1] - start)]
-        for i in range(own.size):
-            own[i] = 0
+    for start in range(0, codes.shape[1], indices.size):
+        chunk = indices[: min(indices.size, codes.shape[1] - start)]
+        for i in range(chunk.size):
+            chunk[i] = 0
         for v in scope:
             line, size = codes[v, start:], np.int32(sizes[v])
-            for i in range(own.size):
-                own[i] = (own[i] * size + line[i]) | ((own[i] | line[i]) >> 31)
-        shares, last = weights[start:], np.uint32(counts.size - 1)
-        for i in range(own.size):
-            counts[min(np.uint32(own[i]), last)] += shares[i]
+            for i in range(chunk.size):
+                chunk[i] = (chunk[i] * size + line[i]) | ((chunk[i] | line[i]) >> 31)
+        proportions, last = weights[start:], np.uint32(counts.size - 1)
+        for i in range(chunk.size):
+            counts[min(np.uint32(chunk[i]), last)] += proportions[i]
 
 
 @kernel
@@ -34,14 +34,14 @@ def gibbs_sweeps(
     firsts: Ints,
     uniforms: In2,
     state: OutInts,
-    places: OutInts,
+    indices: OutInts,
     work: Out1,
     visits: Out1,
 ) -> int:
     """Redraw every variable once for each line of `uniforms`. Returns how many sweeps ended in a possible state.
 
-    Variable v is in the (factor, stride) `links` from ends[v] to ends[v + 1], and places[f] is factor f's present entry
-    of `logs`. After a possible sweep, visits[firsts[v] + its state] gains 1.
+    Variable v is in the (factor, stride) `links` from ends[v] to ends[v + 1], and indices[f] is factor f's present
+    entry of `logs`. After a possible sweep, visits[firsts[v] + its state] gains 1.
     """
     possible = 0
     for sweep in range(uniforms.shape[0]):
@@ -50,18 +50,18 @@ def gibbs_sweeps(
             for s in range(size):
                 work[s] = 0.0
                 for at in range(ends[v], ends[v + 1]):
-                    work[s] += logs[places[links[at, 0]] + (s - state[v]) * links[at, 1]]
+                    work[s] += logs[indices[links[at, 0]] + (s - state[v]) * links[at, 1]]
                 top = max(top, work[s])
             for s in range(size):
                 work[s] = total = total + math.exp(work[s] - top)
             for s in range(size - 1):
                 drawn += work[s] <= uniforms[sweep, v] * total
             for at in range(ends[v], ends[v + 1]):
-                places[links[at, 0]] += (drawn - state[v]) * links[at, 1]
+                indices[links[at, 0]] += (drawn - state[v]) * links[at, 1]
             state[v] = drawn
         allowed = True
-        for place in places:
-            allowed &= logs[place] > FORBIDDEN
+        for position in indices:
+            allowed &= logs[position] > FORBIDDEN
         for v in range(state.size if allowed else 0):
             visits[firsts[v] + state[v]] += 1
         possible += allowed

@@ -1,10 +1,10 @@
 """Gaussians on rows that each have their own noise variances. Rows lie across the lanes, in units of spread.
 
-out[:, k, i] is as in `_kernels.gaps`, except that the last two are half the whole log determinant and the dimensions
-that count. A gap is NaN in `rows`.
+out[:, k, i] is as in `_kernels.missing_cells`, except that the last two are half the whole log determinant and the
+dimensions that count. A missing cell is NaN in `rows`.
 """
 
-from fastbayes._kernels.factors import factor, row_start
+from fastbayes._kernels.ldl import factor, row_start
 from fastbayes._kernels.tiles import load_tile
 from fastbayes._runtime.arrays import Array, In2, In3, Out2, Out3, Rows
 from fastbayes._runtime.compiler import helper, kernel
@@ -54,7 +54,7 @@ def noisy_dense(
             store(tile, 3 * d, 0, load_rest(scales, 0, start))
         scale = load_narrow(tile, 3 * d, at)
         whole = True
-        for a in range(d):  # a gap's line and column become zero, which `factor` steps over
+        for a in range(d):  # a missing cell's line and column become zero, which `factor` steps over
             x = load_narrow(tile, a, at)
             whole &= every(x == x)
             store(tile, a, at, select(x == x, x, 0.0))
@@ -73,9 +73,9 @@ def noisy_dense(
                     store(work, row_start(d + 1 + member) + a, 0, shown * -cell(means, g * group + member, a))
             log_determinant = factor(work, d, d + 1 + group, zero)
             for member in range(group):
-                parts, dimensions, own = (zero, zero), zero, row_start(d + 1 + member)
+                parts, dimensions, row = (zero, zero), zero, row_start(d + 1 + member)
                 for a in range(d):
-                    precision, offset = load_narrow(work, row_start(a) + a, 0), load_narrow(work, own + a, 0)
+                    precision, offset = load_narrow(work, row_start(a) + a, 0), load_narrow(work, row + a, 0)
                     parts = _add_term(parts, load_narrow(work, row_start(d) + a, 0), offset, precision, scale)
                     dimensions = select(precision > 0.0, dimensions + 1.0, dimensions)
                 _write(out, g * group + member, start, parts, log_determinant, dimensions)

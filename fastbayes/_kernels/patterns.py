@@ -1,13 +1,15 @@
-"""Gaussian scores for rows with gaps, as a correction to the scores of the same rows with the centre in their gaps.
+"""Gaussian scores for rows with missing cells, as a correction to the scores of the same rows with the centre in their
+missing cells.
 
-With P a class's precision and g the gaps' entries of P (x - mean), integrating the gaps out takes g' inverse(P_gaps) g
-from the squared distance, and adds ln det P_gaps to the log determinant. Rows come sorted by their pattern of gaps, so
-each P_gaps is factored once. Eight classes lie across the lanes, and everything is in units of spread.
+With P a class's precision and g the missing cells' entries of P (x - mean), integrating the missing cells out takes g'
+inverse(P_gaps) g from the squared distance, and adds ln det P_gaps to the log determinant. Rows come sorted by their
+pattern of missing cells, so each P_gaps is factored once. Eight classes lie across the lanes, and everything is in
+units of spread.
 """
 
 import math
 
-from fastbayes._kernels.factors import factor, row_start
+from fastbayes._kernels.ldl import factor, row_start
 from fastbayes._kernels.tiles import ERROR_SIZE, load_tile, prefetch_rows
 from fastbayes._runtime.arrays import Array, In1, In2, In3, Ints, Out2, Out3, OutInts, Rows
 from fastbayes._runtime.compiler import helper, kernel
@@ -26,14 +28,15 @@ from fastbayes._runtime.vectors import (
     store,
 )
 
-WORD = 52  # columns whose gaps one float64 can mark exactly
+WORD = 52  # columns whose missing cells one float64 can mark exactly
 # Beyond these, the subtraction would lose digits, and the row is passed on.
 MOST_CORRECTION, _WORST_PIVOT = 1e5, 1e6
 
 
 @kernel
-def fill_gaps(rows: Rows, zeros: In2, centre: In2, filled: Out2, marks: Out2) -> None:
-    """filled[j, i] = rows[i, j], or the centre. marks[:-1, i] get a bit for each gap, and marks[-1, i] their count."""
+def fill_missing(rows: Rows, zeros: In2, centre: In2, filled: Out2, marks: Out2) -> None:
+    """filled[j, i] = rows[i, j], or the centre. marks[:-1, i] get a bit for each missing cell, and marks[-1, i] their
+    count."""
     for start in range(0, rows.shape[0], lanes(filled)):
         load_tile(rows, start, zeros, filled, 0, start)
         count = splat(filled, 0.0)
@@ -49,15 +52,15 @@ def fill_gaps(rows: Rows, zeros: In2, centre: In2, filled: Out2, marks: Out2) ->
 
 
 @helper
-def _factor_gaps(precision: Array, gaps: Array, count: int, work: Array) -> Vector:
+def _factor_missing(precision: Array, missing: Array, count: int, work: Array) -> Vector:
     """Leaves the multipliers of L below the diagonal and 1 / D on it. Returns ln det, or NaN if it is not safe."""
-    columns = gaps.size
+    columns = missing.size
     for a in range(count):
         for b in range(a + 1):
-            store(work, row_start(a) + b, 0, load_eight(precision, gaps[a] * columns + gaps[b], 0))
+            store(work, row_start(a) + b, 0, load_eight(precision, missing[a] * columns + missing[b], 0))
     log_determinant = factor(work, count, count, load_eight(work, 0, 0))
     for a in range(count):
-        growth = load_eight(work, row_start(a) + a, 0) * load_eight(precision, gaps[a] * (columns + 1), 0)
+        growth = load_eight(work, row_start(a) + a, 0) * load_eight(precision, missing[a] * (columns + 1), 0)
         log_determinant = select(growth > 0.0, select(growth < _WORST_PIVOT, log_determinant, math.nan), math.nan)
         for b in range(a):
             multiplier = load_eight(work, row_start(a) + b, 0) * load_eight(work, row_start(b) + b, 0)
@@ -66,12 +69,12 @@ def _factor_gaps(precision: Array, gaps: Array, count: int, work: Array) -> Vect
 
 
 @helper
-def _explained(precision: Array, pulls: Array, row: Array, gaps: Array, count: int, work: Array) -> Vector:
+def _explained(precision: Array, pulls: Array, row: Array, missing: Array, count: int, work: Array) -> Vector:
     """g' inverse(P_gaps) g. The row is padded with zeros, and the precision with a line, to an even length."""
     solved, total = row_start(count), splat(load_eight(pulls, 0, 0), 0.0)
     for a in range(count):
-        line, even, odd = gaps[a] * gaps.size, load_eight(pulls, gaps[a], 0), splat(total, 0.0)
-        for j in range(0, gaps.size, 2):
+        line, even, odd = missing[a] * missing.size, load_eight(pulls, missing[a], 0), splat(total, 0.0)
+        for j in range(0, missing.size, 2):
             even = fma(load_eight(precision, line + j, 0), cell(row, 0, j), even)
             odd = fma(load_eight(precision, line + j + 1, 0), cell(row, 0, j + 1), odd)
         pull = even + odd
@@ -96,41 +99,43 @@ def _standardise(rows: Array, i: int, centre: Array, scales: Array, row: Array) 
 
 
 Corrections = tuple[In2, In2, In3, In3, In3, In1, int]  # centre, scales, precisions, pulls, constants, gains, rank
-_Scratch = tuple[OutInts, Out2, Out2]  # gaps, row, work
+_Scratch = tuple[OutInts, Out2, Out2]  # missing, row, work
 
 
 @kernel
-def correct_for_gaps(rows: Rows, model: Corrections, ends: Ints, order: Ints, scratch: _Scratch, out: Out3) -> None:
-    """out[g, i] = gains[0] * the fall in squared distance + gains[1] * ln det P_gaps + the gaps' constants.
+def correct_for_missing(rows: Rows, model: Corrections, ends: Ints, order: Ints, scratch: _Scratch, out: Out3) -> None:
+    """out[g, i] = gains[0] * the fall in squared distance + gains[1] * ln det P_gaps + the missing cells' constants.
 
     For group of classes g, precisions[g, a * d + b] is an entry of P, pulls[g, a] one of -P mean, and constants[g, a] a
     column's constant. With no precisions, as for a diagonal, the constants are all. `scales` is 0 for ignored columns.
     A row that must be passed on gets NaN.
     """
     centre, scales, precisions, pulls, constants, gains, rank = model
-    gaps, row, work = scratch
+    missing, row, work = scratch
     first = 0
     for end in ends:
         count = 0
         for j in range(rows.shape[1]):
-            gaps[count] = j
+            missing[count] = j
             count += math.isnan(rows[order[first], j]) & (scales[0, j] > 0)
         for g in range(constants.shape[0]):
             precision = precisions[min(g, precisions.shape[0] - 1)]
             constant = splat(load_eight(constants[g], 0, 0), math.nan if count == rank > 0 else 0.0)
             for a in range(count):
-                constant += load_eight(constants[g], gaps[a], 0)
+                constant += load_eight(constants[g], missing[a], 0)
             if not (precision.size and 0 < count < rank):
-                for place in range(first, end):
-                    store(out[g], order[place], 0, constant)
+                for position in range(first, end):
+                    store(out[g], order[position], 0, constant)
                 continue
-            constant = fma(_factor_gaps(precision, gaps, count, work), gains[1], constant)
-            for place in range(first, end):
-                later = order[min(place + 4, order.size - 1)]
+            constant = fma(_factor_missing(precision, missing, count, work), gains[1], constant)
+            for position in range(first, end):
+                later = order[min(position + 4, order.size - 1)]
                 prefetch_rows(rows, later, later + 1)
-                _standardise(rows, order[place], centre, scales, row)
-                fall = _explained(precision, pulls[g], row, gaps, count, work)
-                store(out[g], order[place], 0, select(fall < MOST_CORRECTION, fma(fall, gains[0], constant), math.nan))
+                _standardise(rows, order[position], centre, scales, row)
+                fall = _explained(precision, pulls[g], row, missing, count, work)
+                store(
+                    out[g], order[position], 0, select(fall < MOST_CORRECTION, fma(fall, gains[0], constant), math.nan)
+                )
         first = end
 
 

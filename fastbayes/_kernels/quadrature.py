@@ -73,7 +73,7 @@ def _cut(start: float, stop: float, share: float) -> float:
 
 _Intervals = tuple[In2, Ints, In2]  # spans, lines, points
 _Samples = tuple[In3, Ints2, In2]  # values, labels, margins
-_Totals = tuple[Out3, Out3]  # totals, doubts
+_Totals = tuple[Out3, Out3]  # totals, uncertainties
 _NewIntervals = tuple[Out2, OutInts]  # new_spans, new_lines
 
 
@@ -88,13 +88,14 @@ def subdivide(
     sums: _Totals,
     new: _NewIntervals,
 ) -> int:
-    """Add the intervals that are good enough to `totals` and their errors to `doubts`, and cut the others in three.
+    """Add the intervals that are good enough to `totals` and their errors to `uncertainties`, and cut the others in
+    three.
 
     Returns how many new intervals there are.
     """
     spans, lines, points = intervals
     values, labels, margins = samples
-    totals, doubts = sums
+    totals, uncertainties = sums
     new_spans, new_lines = new
     count = 0
     for i in range(spans.shape[0]):
@@ -108,7 +109,7 @@ def subdivide(
                     label = labels[i, n]
                     if label >= 0:
                         totals[line, m, label] += (stop - start) * rules[0, n] * values[m, i, n]
-                        doubts[line, m, label] += errors[i, m] * (label != previous)
+                        uncertainties[line, m, label] += errors[i, m] * (label != previous)
                         previous = label
             continue
         if after:

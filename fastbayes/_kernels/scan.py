@@ -80,7 +80,7 @@ def begin_scan(
     row: Out1,
     prepared: _Prepared,
     found: Out2,
-    places: OutInts2,
+    indices: OutInts2,
 ) -> None:
     """A panel of `packed` is a line of limits, then a line for each column."""
     packed, lengths = prepared
@@ -88,24 +88,24 @@ def begin_scan(
     for q in range(packed.shape[0] // (columns + 1) * PANEL):
         line, real = q // PANEL * (columns + 1), min(q, queries.shape[0] - 1)
         lengths[real] = _narrow(queries[real], centre, scale, manhattan, row)
-        begin(found, places, real, k)
+        begin(found, indices, real, k)
         put(packed, line, q % PANEL, _HUGE if q == real else -4 * _HUGE)
         for j in range(columns):
             put(packed, line + 1 + j, q % PANEL, row[j] if manhattan else -2 * row[j])
 
 
 @helper
-def _distance(points: Array, place: int, queries: Array, q: int, manhattan: bool) -> float:
+def _distance(points: Array, position: int, queries: Array, q: int, manhattan: bool) -> float:
     if points.shape[1] <= WIDEST_IN_ORDER:
         total = 0.0
         for j in range(points.shape[1]):
-            gap = cell(points, place, j) - cell(queries, q, j)
+            gap = cell(points, position, j) - cell(queries, q, j)
             total = total + abs(gap) if manhattan else fma(gap, gap, total)
         return total
     sums = splat(points, 0.0)
     for j in range(0, points.shape[1], lanes(points)):
-        gaps = load_rest(points, place, j) - load_rest(queries, q, j)
-        sums = sums + magnitude(gaps) if manhattan else fma(gaps, gaps, sums)
+        missing = load_rest(points, position, j) - load_rest(queries, q, j)
+        sums = sums + magnitude(missing) if manhattan else fma(missing, missing, sums)
     return lane_sum(sums)
 
 
@@ -133,7 +133,7 @@ def scan(
     prepared: _Prepared,
     spill: OutSingles,
     found: Out2,
-    places: OutInts2,
+    indices: OutInts2,
 ) -> None:
     """Offer the points of some tiles, which are points[order[i]], to the queries."""
     points, order, tiles = stored
@@ -151,12 +151,12 @@ def scan(
                 for j in range(0, lanes(tiles), line_cells(tiles)):
                     prefetch(tiles, ahead, j)
                 ahead += 1
-            own = load(tiles, line, 0)
+            coordinate = load(tiles, line, 0)
             sums = (
-                own - cell(packed, at, 0),
-                own - cell(packed, at, 1),
-                own - cell(packed, at, 2),
-                own - cell(packed, at, 3),
+                coordinate - cell(packed, at, 0),
+                coordinate - cell(packed, at, 1),
+                coordinate - cell(packed, at, 2),
+                coordinate - cell(packed, at, 3),
             )
             if manhattan:
                 sums = _add_absolutes(sums, packed, at + 1, tiles, line + 1, columns)
@@ -172,7 +172,7 @@ def scan(
                     i, hits = first_point + lowest_bit(hits), hits & (hits - 1)
                     distance = _distance(points, order[i], queries, q, manhattan) if i < order.size else math.inf
                     if distance <= bound_of(found, q, slack):
-                        bound = offer(found, places, q, k, slack, distance, order[i])
+                        bound = offer(found, indices, q, k, slack, distance, order[i])
                         put(packed, at, p, min(bound * stretch - lengths[q] + flushed, _HUGE))
     for q in range(queries.shape[0] * last):
-        finish(found, places, q, k, slack)
+        finish(found, indices, q, k, slack)

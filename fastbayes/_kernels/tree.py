@@ -74,9 +74,9 @@ def grow(points: In2, order: OutInts, leaf: int, depth: int, nodes: OutInts2, cu
         column, cut = _choose_cut(points, order, start, stop, sample)
         middle = start
         for i in range(start, stop):  # with no branch to mispredict
-            place = order[i]
-            order[i], order[middle] = order[middle], place
-            middle += cell(points, place, column) < cut
+            position = order[i]
+            order[i], order[middle] = order[middle], position
+            middle += cell(points, position, column) < cut
         if start < middle < stop:
             nodes[node, 2], nodes[node, 3], cuts[node] = count, column, cut
             nodes[count, 0], nodes[count, 1], nodes[count + 1, 0], nodes[count + 1, 1] = start, middle, middle, stop
@@ -177,7 +177,7 @@ def _offer_lanes(
     stop: int,
     spill: Array,
     found: Array,
-    places: Array,
+    indices: Array,
     q: int,
     k: int,
     slack: float,
@@ -187,7 +187,7 @@ def _offer_lanes(
     while hits:
         i, hits = lowest_bit(hits), hits & (hits - 1)
         if cell(spill, 0, i) <= bound:
-            bound = offer(found, places, q, k, slack, cell(spill, 0, i), start + i)
+            bound = offer(found, indices, q, k, slack, cell(spill, 0, i), start + i)
     return bound
 
 
@@ -205,7 +205,7 @@ def search_tree(
     wanted: _Wanted,
     scratch: _Scratch,
     found: Out2,
-    places: OutInts2,
+    indices: OutInts2,
 ) -> int:
     """Search outward from each query's leaf. Returns how many points were scanned.
 
@@ -221,7 +221,7 @@ def search_tree(
         for j in range(queries.shape[1]):
             put(query, 0, j, cell(queries, q, j))
         for attempt in range(not (guesses[q] < FARTHEST and _FEWEST_LISTED <= k < room // 2), 2):
-            begin(found, places, q, k * attempt)
+            begin(found, indices, q, k * attempt)
             node, done, waiting, listed, bound = leaves[q], leaves[q], 0, 0, FARTHEST if attempt else guesses[q]
             while node >= 0 and listed <= room:
                 child = cell(nodes, node, 2)
@@ -239,7 +239,7 @@ def search_tree(
                     for start in range(cell(nodes, node, 0), stop, RUN):
                         total = _to_points(columns, start, query, manhattan)
                         if attempt:
-                            bound = _offer_lanes(total, start, stop, stack, found, places, q, k, slack, bound)
+                            bound = _offer_lanes(total, start, stop, stack, found, indices, q, k, slack, bound)
                         elif listed <= room:
                             hits = _within(total, bound, stop - start, stack)
                             while hits:
@@ -255,16 +255,16 @@ def search_tree(
                     sibling, done = ((done - 1) ^ 1) + 1, parents[done]
                     node = sibling if _to_box(boxes, sibling, query, manhattan) <= bound else -1
             if attempt:
-                finish(found, places, q, k, slack)
+                finish(found, indices, q, k, slack)
             elif k <= listed <= room:
-                finish_from_list(stack[3:], listed, bound, found, places, q)
+                finish_from_list(stack[3:], listed, bound, found, indices, q)
                 if cell(found, q, k - 1) * slack <= bound:
                     break
     return scanned
 
 
 @kernel
-def search_with_gaps(
+def search_with_missing(
     queries: In2,
     columns: In2,
     count: int,
@@ -273,11 +273,11 @@ def search_with_gaps(
     slack: float,
     spill: Out2,
     found: Out2,
-    places: OutInts2,
+    indices: OutInts2,
 ) -> None:
     """Scan all `count` points, over the columns that both a point and the query show, rescaled to the full width."""
     for q in range(queries.shape[0]):
-        begin(found, places, q, k)
+        begin(found, indices, q, k)
     for start in range(0, count, lanes(columns)):
         for q in range(queries.shape[0]):
             total, shared = splat(columns, 0.0), splat(columns, 0.0)
@@ -286,6 +286,6 @@ def search_with_gaps(
                 total = _add_gap(select(gap == gap, gap, 0.0), manhattan, total)
                 shared += select(gap == gap, splat(columns, 1.0), 0.0)
             bound = bound_of(found, q, slack)
-            _offer_lanes(total * (columns.shape[0] / shared), start, count, spill, found, places, q, k, slack, bound)
+            _offer_lanes(total * (columns.shape[0] / shared), start, count, spill, found, indices, q, k, slack, bound)
     for q in range(queries.shape[0]):
-        finish(found, places, q, k, slack)
+        finish(found, indices, q, k, slack)

@@ -23,16 +23,17 @@ def _pull(distance: float, nearest: float, power: float) -> float:
 
 @kernel
 def share_out(
-    found: In2, places: Ints2, masses: In1, k: float, slack: float, power: float, shares: Out2, used: OutInts
+    found: In2, indices: Ints2, masses: In1, k: float, slack: float, power: float, vote_weights: Out2, used: OutInts
 ) -> bool:
-    """shares[q, i] is the say of each unit of weight at the first used[q] points; the tied split what is left of k.
+    """vote_weights[q, i] is the say of each unit of weight at the first used[q] points; the tied split what is left of
+    k.
 
     used[q] is -1 if more points are needed. Returns whether no query needs more.
     """
     last, complete = found.shape[1] - 1, True
     for q in range(used.size):
-        count, weight, kth = cell(places, q, last), 0.0, 0
-        while kth < count and (weight := weight + masses[cell(places, q, kth)]) < k * _ENOUGH:
+        count, weight, kth = cell(indices, q, last), 0.0, 0
+        while kth < count and (weight := weight + masses[cell(indices, q, kth)]) < k * _ENOUGH:
             kth += 1
         edge = cell(found, q, kth) if kth < count else math.inf
         if min(edge * slack, 1e308) > cell(found, q, last):
@@ -40,26 +41,26 @@ def share_out(
             continue
         inside, sure = 0, 0.0
         while inside < count and cell(found, q, inside) * slack < edge:
-            sure, inside = sure + masses[cell(places, q, inside)], inside + 1
+            sure, inside = sure + masses[cell(indices, q, inside)], inside + 1
         end, tied = inside, 0.0
         while end < count and cell(found, q, end) <= edge * slack:
-            tied, end = tied + masses[cell(places, q, end)], end + 1
+            tied, end = tied + masses[cell(indices, q, end)], end + 1
         # No division, so that whole weights give whole votes and a tie between classes is exact.
         for i in range(end):
             share = k - sure if i >= inside else tied if tied else 1.0
-            put(shares, q, i, share * _pull(cell(found, q, i), cell(found, q, 0), power))
+            put(vote_weights, q, i, share * _pull(cell(found, q, i), cell(found, q, 0), power))
         used[q] = end
     return complete
 
 
-_Neighbours = tuple[Ints2, In2, Ints, Ints]  # places, shares, used, rows
+_Neighbours = tuple[Ints2, In2, Ints, Ints]  # indices, vote_weights, used, rows
 _Votes = tuple[In1, Ints, Ints, In1, In1]  # masses, starts, outputs, amounts, usual
 
 
 @kernel
 def add_votes(neighbours: _Neighbours, votes: _Votes, block: Out2) -> None:
     """block[:, rows[q]] = the neighbours' weighted mean vote; `usual` for a query that has no neighbour."""
-    places, shares, used, rows = neighbours
+    indices, vote_weights, used, rows = neighbours
     masses, starts, outputs, amounts, usual = votes
     for q in range(used.size):
         if used[q] < 0:
@@ -68,7 +69,7 @@ def add_votes(neighbours: _Neighbours, votes: _Votes, block: Out2) -> None:
         for output in range(usual.size):
             put(block, output, row, 0.0)
         for i in range(used[q]):
-            point, share = cell(places, q, i), cell(shares, q, i)
+            point, share = cell(indices, q, i), cell(vote_weights, q, i)
             total += share * masses[point]
             for e in range(starts[point], starts[point + 1]):
                 put(block, outputs[e], row, cell(block, outputs[e], row) + share * amounts[e])
@@ -85,7 +86,7 @@ def running_sums(firsts: Ints, weights: Out1) -> None:
 
 
 @helper
-def _weight_up_to(rank: int, points: Array, shares: Array, firsts: Array, ranks: Array, sums: Array) -> float:
+def _weight_up_to(rank: int, points: Array, vote_weights: Array, firsts: Array, ranks: Array, sums: Array) -> float:
     total = 0.0
     for i in range(points.size):
         first = low = firsts[points[i]]
@@ -93,7 +94,7 @@ def _weight_up_to(rank: int, points: Array, shares: Array, firsts: Array, ranks:
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if ranks[middle] <= rank else (low, middle)
-        total += shares[i] * sums[low - 1] if low > first else 0.0
+        total += vote_weights[i] * sums[low - 1] if low > first else 0.0
     return total
 
 
@@ -106,12 +107,12 @@ def pick_quantiles(neighbours: _Neighbours, firsts: Ints, ranked: _Ranked, level
 
     A point's rows start at firsts[point], ordered by their `ranks` among the sorted `values`, with running `sums`.
     """
-    places, shares, used, rows = neighbours
+    indices, vote_weights, used, rows = neighbours
     ranks, sums, values = ranked
     for q in range(used.size):
         if used[q] <= 0:
             continue
-        points, says = places[q, : used[q]], shares[q, : used[q]]
+        points, says = indices[q, : used[q]], vote_weights[q, : used[q]]
         total = _weight_up_to(values.size, points, says, firsts, ranks, sums)
         for line in range(levels.size):
             result = 0.0
@@ -127,23 +128,30 @@ def pick_quantiles(neighbours: _Neighbours, firsts: Ints, ranked: _Ranked, level
 
 @kernel
 def list_rows(
-    found: In2, places: Ints2, used: Ints, rows: Ints, firsts: Ints, members: Ints, distances: Out2, indices: OutInts2
+    found: In2,
+    indices: Ints2,
+    used: Ints,
+    rows: Ints,
+    firsts: Ints,
+    members: Ints,
+    distances: Out2,
+    row_indices: OutInts2,
 ) -> None:
     """The nearest training rows, the lowest first among equals. A point's rows start at members[firsts[point]]."""
-    k = indices.shape[1]
+    k = row_indices.shape[1]
     for q in range(used.size):
         row, count = rows[q], 0
         for i in range(used[q]):
-            distance, point = found[q, i], places[q, i]
+            distance, point = found[q, i], indices[q, i]
             for e in range(firsts[point], firsts[point + 1]):
                 at = count
-                while at and distances[row, at - 1] == distance and indices[row, at - 1] > members[e]:
+                while at and distances[row, at - 1] == distance and row_indices[row, at - 1] > members[e]:
                     if at < k:
-                        distances[row, at], indices[row, at] = distance, indices[row, at - 1]
+                        distances[row, at], row_indices[row, at] = distance, row_indices[row, at - 1]
                     at -= 1
                 if at == k:
                     break
-                distances[row, at], indices[row, at], count = distance, members[e], min(count + 1, k)
+                distances[row, at], row_indices[row, at], count = distance, members[e], min(count + 1, k)
 
 
 @helper
@@ -159,7 +167,7 @@ _Losses = tuple[Out2, Out1]  # losses, first_shares
 @kernel
 def left_out_losses(
     found: In2,
-    places: Ints2,
+    indices: Ints2,
     held_out: _HeldOut,
     votes: _Votes,
     factors: In1,
@@ -183,7 +191,7 @@ def left_out_losses(
         for c in range(usual.size):
             sure[c] = tied[c] = 0.0
         for k in range(1, losses.shape[1] + 1):
-            while sure_mass + tied_mass < k * _ENOUGH and i < places[q, last]:
+            while sure_mass + tied_mass < k * _ENOUGH and i < indices[q, last]:
                 for c in range(usual.size):
                     sure[c], tied[c] = sure[c] + pull * tied[c], 0.0
                 sure_mass, sure_say, tied_mass, edge = (
@@ -192,14 +200,14 @@ def left_out_losses(
                     0.0,
                     found[q, i],
                 )
-                while i < places[q, last] and found[q, i] <= edge * slack:
-                    point, i = places[q, i], i + 1
-                    own = left_out[r] if point == own_points[r] else 0.0
-                    if masses[point] * _ENOUGH > own:
-                        tied_mass += masses[point] - own
+                while i < indices[q, last] and found[q, i] <= edge * slack:
+                    point, i = indices[q, i], i + 1
+                    removed = left_out[r] if point == own_points[r] else 0.0
+                    if masses[point] * _ENOUGH > removed:
+                        tied_mass += masses[point] - removed
                         _add_point(point, 1.0, starts, outputs, amounts, tied)
                         for c in range(targets.shape[1]):
-                            tied[int(targets[r, 0]) if factors.size else c] -= own * (
+                            tied[int(targets[r, 0]) if factors.size else c] -= removed * (
                                 1.0 if factors.size else targets[r, c]
                             )
                 nearest = edge if nearest < 0 and tied_mass else nearest

@@ -46,6 +46,10 @@ def get_num_threads() -> int:
 
     The default is the least of the CPUs that this process may run on, its container's quota and `OMP_NUM_THREADS`.
 
+    Returns
+    -------
+    int
+
     Examples
     --------
     >>> fb.get_num_threads() >= 1

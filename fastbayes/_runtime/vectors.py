@@ -375,8 +375,8 @@ def lane_sum(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total = arguments[0]
         while (half := total.type.count // 2) > 0:
-            places = (ir.Constant(ir.VectorType(INT32, half), list(range(first, first + half))) for first in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, each) for each in places))
+            indices = (ir.Constant(ir.VectorType(INT32, half), list(range(first, first + half))) for first in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, each) for each in indices))
         return builder.extract_element(total, INT32(0))
 
     return vector.element(vector), generate

@@ -1,4 +1,4 @@
-"""Upper bounds on the Bayes error, from min(a, b) <= a^beta b^(1 - beta)."""
+"""The Chernoff and Bhattacharyya bounds on the Bayes error, from min(a, b) <= a^beta b^(1 - beta)."""
 
 import itertools
 from collections.abc import Callable
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastbayes._core.priors import log_of
+from fastbayes._core.typing import ProbabilisticClassifier
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.distances import bhattacharyya_table
 from fastbayes.analysis.overlaps import Overlaps
 from fastbayes.analysis.problem import generative
-from fastbayes.analysis.results import Estimate
+from fastbayes.analysis.results import Estimate, estimate_of_log
 
 _GRID = np.linspace(0, 1, 9)
 
@@ -32,10 +33,19 @@ class ChernoffBound(Estimate):
     beta: Any
 
 
-def chernoff_bound(model: Any) -> ChernoffBound:
+def chernoff_bound(model: ProbabilisticClassifier) -> ChernoffBound:
     """The least over beta of p_1^beta p_2^(1 - beta) * the integral of f_1^beta f_2^(1 - beta).
 
     With more than two classes it is the sum over pairs, each at its own best beta.
+
+    Returns
+    -------
+    ChernoffBound
+
+    References
+    ----------
+    Chernoff (1952). A measure of asymptotic efficiency for tests of a hypothesis based on the sum of observations.
+    Annals of Mathematical Statistics 23, 493-507.
 
     Examples
     --------
@@ -43,20 +53,29 @@ def chernoff_bound(model: Any) -> ChernoffBound:
     >>> round(fb.chernoff_bound(model).value, 9)
     0.008189917
     """
-    model = generative(model)
-    overlaps, log_priors = Overlaps(model), log_of(model.priors)
+    state = generative(model)
+    overlaps, log_priors = Overlaps(state), log_of(state.priors)
     betas, terms = np.full((log_priors.size,) * 2, 0.5), [(-np.inf, 0.0)]
-    for i, j in itertools.combinations(np.flatnonzero(model.priors).tolist(), 2):
+    for i, j in itertools.combinations(np.flatnonzero(state.priors).tolist(), 2):
         beta, *term = _least(overlaps.curve(i, j), log_priors[i], log_priors[j])
         betas[i, j], betas[j, i] = beta, 1 - beta
         terms.append((term[0], term[1]))
-    return ChernoffBound.of_log(
-        *_summed(*np.array(terms).T), overlaps.method, float(betas[0, 1]) if len(betas) == 2 else betas
+    return estimate_of_log(
+        ChernoffBound, *_summed(*np.array(terms).T), overlaps.method, float(betas[0, 1]) if len(betas) == 2 else betas
     )
 
 
-def bhattacharyya_bound(model: Any) -> Estimate:
+def bhattacharyya_bound(model: ProbabilisticClassifier) -> Estimate:
     """The Chernoff bound at beta = 1/2: the sum over pairs of sqrt(p_i p_j) * the integral of sqrt(f_i f_j).
+
+    Returns
+    -------
+    Estimate
+
+    References
+    ----------
+    Kailath (1967). The divergence and Bhattacharyya distance measures in signal selection. IEEE Transactions on
+    Communication Technology 15, 52-60.
 
     Examples
     --------
@@ -64,12 +83,12 @@ def bhattacharyya_bound(model: Any) -> Estimate:
     >>> round(fb.bhattacharyya_bound(model).value, 9)
     0.008191003
     """
-    model = generative(model)
-    overlaps, log_priors = Overlaps(model), log_of(model.priors)
+    state = generative(model)
+    overlaps, log_priors = Overlaps(state), log_of(state.priors)
     distances, errors = bhattacharyya_distances(overlaps, log_priors.size)
     i, j = np.triu_indices(log_priors.size, 1)
-    return Estimate.of_log(
-        *_summed((log_priors[i] + log_priors[j]) / 2 - distances[i, j], errors[i, j]), overlaps.method
+    return estimate_of_log(
+        Estimate, *_summed((log_priors[i] + log_priors[j]) / 2 - distances[i, j], errors[i, j]), overlaps.method
     )
 
 

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number, generator
 from fastbayes._core.fitted import guarded
+from fastbayes._core.typing import RandomState
 from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import Array, read_only
-from fastbayes.analysis.forms import Form, TailProbabilities
+from fastbayes.analysis.quadratic_form import QuadraticForm, TailProbabilities
 
 
 class GeneralizedChiSquare:
@@ -26,6 +27,10 @@ class GeneralizedChiSquare:
     dof, noncentrality : scalars, or arrays of shape (terms,)
         Positive, and non-negative.
     sigma, offset : float
+
+    References
+    ----------
+    Imhof (1961). Computing the distribution of quadratic forms in normal variables. Biometrika 48, 419-426.
 
     Examples
     --------
@@ -58,7 +63,7 @@ class GeneralizedChiSquare:
         self._unit = math.ldexp(0.5, math.frexp(largest)[1])  # so that no square can overflow
         w = self._weights / self._unit
         terms = np.column_stack([w, self._dof, w * self._noncentrality, np.zeros_like(w)])[w != 0]
-        self._form = Form(np.vstack([terms, [0, 0, 0, (self._sigma / self._unit) ** 2 / 2]]), 0.0)
+        self._form = QuadraticForm(np.vstack([terms, [0, 0, 0, (self._sigma / self._unit) ** 2 / 2]]), 0.0)
 
     def __repr__(self) -> str:
         return f"GeneralizedChiSquare({', '.join(f'{name}={value}' for name, value in self.__getstate__().items())})"
@@ -73,27 +78,57 @@ class GeneralizedChiSquare:
         GeneralizedChiSquare.__init__(self, **state)
 
     def cdf(self, x: ArrayLike) -> Array:
-        """P(Q <= x)."""
+        """P(Q <= x).
+
+        Returns
+        -------
+        array shaped like x
+        """
         return np.exp(self.logcdf(x))
 
     def sf(self, x: ArrayLike) -> Array:
-        """P(Q > x)."""
+        """P(Q > x).
+
+        Returns
+        -------
+        array shaped like x
+        """
         return np.exp(self.logsf(x))
 
     def pdf(self, x: ArrayLike) -> Array:
-        """The density."""
+        """The density.
+
+        Returns
+        -------
+        array shaped like x
+        """
         return np.exp(self.logpdf(x))
 
     def logcdf(self, x: ArrayLike) -> Array:
-        """ln P(Q <= x)."""
+        """ln P(Q <= x).
+
+        Returns
+        -------
+        array shaped like x
+        """
         return self._tails(x).log_lower[()]
 
     def logsf(self, x: ArrayLike) -> Array:
-        """ln P(Q > x)."""
+        """ln P(Q > x).
+
+        Returns
+        -------
+        array shaped like x
+        """
         return self._tails(x).log_upper[()]
 
     def logpdf(self, x: ArrayLike) -> Array:
-        """The log density."""
+        """The log density.
+
+        Returns
+        -------
+        array shaped like x
+        """
         result = self._tails(x, dense=True).log_density - math.log(self._unit)
         w, k, a, b = self._form.terms.T
         one_sided = (w >= 0).all() or (w <= 0).all()
@@ -103,29 +138,73 @@ class GeneralizedChiSquare:
         return result[()]
 
     def ppf(self, q: ArrayLike) -> Array:
-        """The x with P(Q <= x) = q; NaN outside [0, 1]."""
+        """The x with P(Q <= x) = q; NaN outside [0, 1].
+
+        Parameters
+        ----------
+        q : array
+            Probabilities.
+
+        Returns
+        -------
+        array shaped like q
+        """
         values = _points(q, "q")
         return self._offset - self._unit * (-self._form).exceeded(values.ravel()).reshape(values.shape)
 
     def isf(self, q: ArrayLike) -> Array:
-        """The x with P(Q > x) = q; NaN outside [0, 1]."""
+        """The x with P(Q > x) = q; NaN outside [0, 1].
+
+        Parameters
+        ----------
+        q : array
+            Probabilities.
+
+        Returns
+        -------
+        array shaped like q
+        """
         values = _points(q, "q")
         return self._offset + self._unit * self._form.exceeded(values.ravel()).reshape(values.shape)
 
     def mean(self) -> float:
-        """E Q."""
+        """E Q.
+
+        Returns
+        -------
+        float
+        """
         return self._offset + self._unit * self._form.mean
 
     def std(self) -> float:
-        """The standard deviation."""
+        """The standard deviation.
+
+        Returns
+        -------
+        float
+        """
         return self._unit * self._form.deviation
 
     def support(self) -> tuple[float, float]:
-        """The least and the greatest value."""
+        """The least and the greatest value.
+
+        Returns
+        -------
+        low, high : float
+        """
         return self._offset - (-self._form).highest, self._offset + self._form.highest
 
-    def rvs(self, size: int | tuple[int, ...] = (), random_state: Any = None) -> Array:
-        """Random values, in an array of shape `size`."""
+    def rvs(self, size: int | tuple[int, ...] = (), random_state: RandomState = None) -> Array:
+        """Random values, in an array of shape `size`.
+
+        Parameters
+        ----------
+        size : int, shape or None
+
+        Returns
+        -------
+        array of that shape
+        """
         rng = generator(random_state)
         total = self._offset + self._sigma * rng.standard_normal(size)
         for weight, dof, noncentrality in zip(self._weights, self._dof, self._noncentrality, strict=True):

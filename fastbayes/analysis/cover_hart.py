@@ -1,4 +1,4 @@
-"""Bounds on the Bayes error from data alone, by way of the nearest-neighbour error."""
+"""The Cover-Hart bounds on the Bayes error, from data alone, by way of the nearest-neighbour error."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import generator
+from fastbayes._core.typing import RandomState, RowsLike
 from fastbayes._runtime.arrays import Array
-from fastbayes.models.neighbours.ballots import Ballots, left_out
-from fastbayes.models.neighbours.classifier import KNNClassifier
+from fastbayes.models.neighbours.classifier import KNNClassifier, n_training_rows, nearest_neighbor_error
 
 _SMALLEST_SAMPLE, _MOST_SIZES = 50, 6
 # Two rows that are each other's neighbour err together, so the rows count as about half as many independent trials.
@@ -53,11 +53,25 @@ class BayesErrorBounds:
     lower_curve: Array
 
 
-def estimate_bayes_error(X: Any, y: ArrayLike, *, metric: str = "euclidean", random_state: Any = 0) -> BayesErrorBounds:
+def estimate_bayes_error(
+    X: RowsLike, y: ArrayLike, *, metric: str = "euclidean", random_state: RandomState = 0
+) -> BayesErrorBounds:
     """Bound the Bayes error of X, of shape (rows, d), and labels y, with no model.
 
     `metric` is as for `KNNClassifier`; "mahalanobis" makes the columns' units irrelevant. `random_state` only picks the
     smaller samples.
+
+    Parameters
+    ----------
+    metric : {"euclidean", "manhattan", "cosine", "mahalanobis"}
+
+    Returns
+    -------
+    BayesErrorBounds
+
+    References
+    ----------
+    Cover and Hart (1967). Nearest neighbor pattern classification. IEEE Transactions on Information Theory 13, 21-27.
 
     Examples
     --------
@@ -67,38 +81,26 @@ def estimate_bayes_error(X: Any, y: ArrayLike, *, metric: str = "euclidean", ran
     True
     """
     model = KNNClassifier(1, metric=metric).fit(X, y)
-    whole, codes, classes = model._training, model._codes, model.classes_.size
-    if codes.size < 2:
+    n_rows, classes = n_training_rows(model), model.classes_.size
+    if n_rows < 2:
         raise ValueError("estimate_bayes_error needs at least 2 rows.")
-
-    def error_on(rows: Array | None) -> float:
-        index = model._index if rows is None else whole._replace(rows=whole.rows[rows]).indexed(2)
-        labels = codes if rows is None else codes[rows]
-        ballots = Ballots.of_classes(index, labels, None, model.priors_)
-        return float(
-            1 - left_out(index, ballots, labels[:, None].astype(float), None, np.ones(classes), 1, False)[1].mean()
-        )
-
-    sizes = [
-        codes.size >> halvings
-        for halvings in range(_MOST_SIZES - 1, 0, -1)
-        if codes.size >> halvings >= _SMALLEST_SAMPLE
-    ]
-    order = generator(random_state).permutation(codes.size)
+    sizes = [n_rows >> halvings for halvings in range(_MOST_SIZES - 1, 0, -1) if n_rows >> halvings >= _SMALLEST_SAMPLE]
+    order = generator(random_state).permutation(n_rows)
     # Up to four disjoint samples of each size steady the curve, at a fraction of the full search's cost.
     curve = [
-        np.mean([error_on(part) for part in order[: codes.size // size * size].reshape(-1, size)[:4]]) for size in sizes
+        np.mean([nearest_neighbor_error(model, part) for part in order[: n_rows // size * size].reshape(-1, size)[:4]])
+        for size in sizes
     ]
-    error, ceiling = error_on(None), 1 - 1 / classes
+    error, ceiling = nearest_neighbor_error(model), 1 - 1 / classes
 
     def lower(errors: Any) -> Any:
         return ceiling * (1 - np.sqrt(np.maximum(1 - np.asarray(errors) / (ceiling or 1), 0.0)))
 
-    ratio = 1.96**2 * _DEPENDENCE / codes.size  # Wilson's interval
+    ratio = 1.96**2 * _DEPENDENCE / n_rows  # Wilson's interval
     half = math.sqrt(ratio * error * (1 - error) + ratio**2 / 4)
     low, high = (max((error + ratio / 2 + side * half) / (1 + ratio), 0.0) for side in (-1, 1))
     errors, upper = np.array([*curve, error]), min(error, float(1 - model.priors_.max()))
     lows = float(lower(low)), float(lower(high))
     return BayesErrorBounds(
-        error, (low, high), upper, float(lower(error)), lows, np.array([*sizes, codes.size]), errors, lower(errors)
+        error, (low, high), upper, float(lower(error)), lows, np.array([*sizes, n_rows]), errors, lower(errors)
     )

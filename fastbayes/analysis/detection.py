@@ -1,4 +1,4 @@
-"""Signal detection: the operating curve of two classes, and their discriminability."""
+"""Signal detection: the receiver operating characteristic (ROC) of two classes, and d-prime."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,17 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.checks import check_count, check_number
 from fastbayes._core.results import score_table, to_log_posteriors
+from fastbayes._core.typing import Label, ProbabilisticClassifier, RowsLike
 from fastbayes._input.labelled import indices_of
 from fastbayes._input.labels import class_indices, null_index
 from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes.analysis import exact, nodes
+from fastbayes.analysis import exact, integration_points
 from fastbayes.analysis.errors import bayes_error
-from fastbayes.analysis.forms import Form
 from fastbayes.analysis.overlaps import CLOSED_FORM, plain_sample
 from fastbayes.analysis.problem import Problem, class_gaussians, generative
-from fastbayes.analysis.results import Estimate
+from fastbayes.analysis.quadratic_form import QuadraticForm
+from fastbayes.analysis.results import Estimate, estimate_of
 from fastbayes.models.adapter import adapter_of
 
 _LEAST_RATE, _ANCHORS = 1e-12, 48
@@ -73,12 +74,12 @@ class Sensitivity(Estimate):
 
 
 def roc(
-    model: Any,
-    X: Any = None,
+    model: ProbabilisticClassifier,
+    X: RowsLike | None = None,
     y: ArrayLike | None = None,
     *,
-    null_class: Any = None,
-    positive: Any = None,
+    null_class: Label = None,
+    positive: Label = None,
     points: int = 1000,
     false_alarm: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -98,21 +99,25 @@ def roc(
     false_alarm : array or None
         The rates at which to give the curve. Where scores are discrete, each is rounded down to one that can be had.
 
+    Returns
+    -------
+    OperatingCurve
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([0, 6], 1)
     >>> fb.roc(model, false_alarm=[1e-12, 1e-6]).hit.round(4)
     array([0.1505, 0.8937])
     """
-    source = adapter_of(model)
-    if source.classes.size != 2:
-        raise ValueError(f"roc needs two classes; the model has {source.classes.size}.")
+    adapter = adapter_of(model)
+    if adapter.classes.size != 2:
+        raise ValueError(f"roc needs two classes; the model has {adapter.classes.size}.")
     signal = (
-        1 - null_index(null_class, source.classes)
+        1 - null_index(null_class, adapter.classes)
         if positive is None
-        else int(indices_of([positive], source.classes, "positive")[0])
+        else int(indices_of([positive], adapter.classes, "positive")[0])
     )
-    if null_class is not None and signal == null_index(null_class, source.classes):
+    if null_class is not None and signal == null_index(null_class, adapter.classes):
         raise ValueError(f"null_class and positive are both {positive!r}. Give one of them.")
     points, rates = (
         check_count(points, "points", 4),
@@ -123,19 +128,19 @@ def roc(
     if (X is None) != (y is None):
         raise ValueError("Give both X and y, or neither.")
     if X is not None:
-        scorer = source.scorers.densities.scorer(FLOAT64, np.zeros(2), Purpose.POSTERIOR)
-        scores = score_table(source.read(X), scorer, to_log_posteriors, FLOAT64).T
-        truth, weights = class_indices(X, y, sample_weight, source.classes)
+        scorer = adapter.scorers.densities.scorer(FLOAT64, np.zeros(2), Purpose.POSTERIOR)
+        scores = score_table(adapter.read(X), scorer, to_log_posteriors, FLOAT64).T
+        truth, weights = class_indices(X, y, sample_weight, adapter.classes)
         weights = np.array([weights * (truth == k) for k in (1 - signal, signal)])
         if not weights.any(axis=1).all():
             raise ValueError("y must hold rows of both classes.")
         return _counted(scores[signal] - scores[1 - signal], weights, rates, "counting")
-    truth_model = generative(source, advice="Pass labelled rows X and y.")
-    forms = exact.log_ratio_forms(Problem(source))
+    truth_model = generative(adapter, advice="Pass labelled rows X and y.")
+    forms = exact.log_ratio_forms(Problem(adapter))
     if forms is not None and forms[0].deviation > 0:
         noise, target = forms if signal else (-forms[1], -forms[0])
         return _exact(noise, target, points, rates)
-    found = nodes.enumerated(truth_model) or plain_sample(truth_model)
+    found = integration_points.enumerated(truth_model) or plain_sample(truth_model)
     if rates is None and found.replicates > 1:
         rates = np.concatenate([[0], _spaced_rates(points - 2), [1]])
     ratios = found.densities[signal] - found.densities[1 - signal]
@@ -146,7 +151,7 @@ def _spaced_rates(count: int) -> Array:
     return ndtr(np.linspace(ndtri(_LEAST_RATE), -ndtri(_LEAST_RATE), count))
 
 
-def _exact(noise: Form, signal: Form, points: int, rates: Array | None) -> OperatingCurve:
+def _exact(noise: QuadraticForm, signal: QuadraticForm, points: int, rates: Array | None) -> OperatingCurve:
     if rates is None:
         # The points only need to be well spread, so a few exact quantiles place them all.
         anchors = noise.exceeded(_spaced_rates(_ANCHORS))
@@ -175,35 +180,53 @@ def _counted(scores: Array, weights: Array, rates: Array | None, method: str) ->
     return OperatingCurve(false_alarm[kept], hit[kept], thresholds[kept], area, method)
 
 
-def d_prime(model: Any) -> Estimate:
+def d_prime(model: ProbabilisticClassifier) -> Estimate:
     """The discriminability of two classes: the Mahalanobis distance between Gaussians that share a covariance.
 
     For any others it is the distance at which two such Gaussians would overlap as much: -2 z(Bayes error at equal
     priors).
+
+    Returns
+    -------
+    Estimate
 
     Examples
     --------
     >>> fb.d_prime(fb.GaussianClassifier.from_parameters([1, 4], 4)).value
     1.5
     """
-    model = generative(model)
-    if model.classes.size != 2:
-        raise ValueError(f"d_prime needs two classes; the model has {model.classes.size}. See separability.")
-    gaussians = class_gaussians(model)
+    state = generative(model)
+    if state.classes.size != 2:
+        raise ValueError(f"d_prime needs two classes; the model has {state.classes.size}. See separability.")
+    gaussians = class_gaussians(state)
     if gaussians is not None and gaussians.shared:
         distance = float(np.linalg.norm(gaussians.offsets[0] - gaussians.offsets[1]))
-        return Estimate.of(distance, 1e-12 * distance, CLOSED_FORM)
-    error = bayes_error(model.replace(priors=np.full(2, 0.5)))
+        return estimate_of(Estimate, distance, 1e-12 * distance, CLOSED_FORM)
+    balanced: Any = state.replace(priors=np.full(2, 0.5))
+    error = bayes_error(balanced)
     distance = max(0.0 - 2 * float(ndtri_exp(error.log_value)), 0.0)
     if error.value == 0:
-        return Estimate.of(distance, math.inf if error.uncertainty else 1e-12 * min(distance, 1e300), error.method)
-    return Estimate.of(distance, -2 * ndtri(max(error.value - error.uncertainty, 0.0)) - distance + 1e-15, error.method)
+        return estimate_of(
+            Estimate, distance, math.inf if error.uncertainty else 1e-12 * min(distance, 1e300), error.method
+        )
+    return estimate_of(
+        Estimate, distance, -2 * ndtri(max(error.value - error.uncertainty, 0.0)) - distance + 1e-15, error.method
+    )
 
 
 def d_prime_from_rates(hit: float, false_alarm: float) -> Sensitivity:
     """d' = z(hit) - z(false alarm), and the observer's bias, assuming two Gaussians of equal variance.
 
     A rate of 0 or 1 has no finite z. The usual cure is to add 1/2 to each count and 1 to each total.
+
+    Parameters
+    ----------
+    hit, false_alarm : float
+        The two rates, between 0 and 1.
+
+    Returns
+    -------
+    Sensitivity
 
     Examples
     --------
@@ -215,4 +238,6 @@ def d_prime_from_rates(hit: float, false_alarm: float) -> Sensitivity:
         for rate, name in ((hit, "hit"), (false_alarm, "false_alarm"))
     )
     bias = 0.0 - (first + second) / 2
-    return Sensitivity.of(first - second, 0.0, CLOSED_FORM, bias, math.exp(min(bias * (first - second), 709.0)))
+    return estimate_of(
+        Sensitivity, first - second, 0.0, CLOSED_FORM, bias, math.exp(min(bias * (first - second), 709.0))
+    )

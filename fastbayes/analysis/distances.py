@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastbayes._core.covariance import DenseCovariances, DiagonalCovariances
-from fastbayes._kernels.factors import pair_terms
+from fastbayes._kernels.ldl import pair_terms
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.sizes import WORTH_SHARING
 from fastbayes._runtime.threads import run_tasks
@@ -15,7 +15,7 @@ _WIDEST_IN_LANES = 256  # beyond this, LAPACK on one pair at a time is as fast a
 
 
 class Distances:
-    """Tables of shape (subsets, classes, classes), for (subsets, n) arrays of places in `columns`."""
+    """Tables of shape (subsets, classes, classes), for (subsets, n) arrays of indices in `columns`."""
 
     def __init__(self, gaussians: Gaussians, columns: Array) -> None:
         covariances, self.classes = gaussians.covariances, gaussians.classes
@@ -36,13 +36,13 @@ class Distances:
         if self.diagonal:
             deviations = np.sqrt(self.values[:, subsets])
             means, out = self.means[:, subsets], np.empty((self.classes, self.classes, len(subsets)))
-            for i, (mean, own) in enumerate(zip(means, deviations, strict=True)):
-                spread = np.log1p((deviations - own) ** 2 / (2 * own * deviations)) / 2
-                out[i] = ((means - mean) ** 2 / (4 * (own**2 + deviations**2)) + spread).sum(axis=2)
+            for i, (mean, of_class) in enumerate(zip(means, deviations, strict=True)):
+                spread = np.log1p((deviations - of_class) ** 2 / (2 * of_class * deviations)) / 2
+                out[i] = ((means - mean) ** 2 / (4 * (of_class**2 + deviations**2)) + spread).sum(axis=2)
             return out.transpose(2, 0, 1)
         logs, squares = (self._by_lapack if subsets.shape[1] > _WIDEST_IN_LANES else self._in_lanes)(subsets)
-        own = np.diagonal(logs, axis1=1, axis2=2)
-        upper = np.triu(np.maximum(squares / 8 + (logs - own[:, None] / 2 - own[..., None] / 2) / 2, 0.0), 1)
+        of_class = np.diagonal(logs, axis1=1, axis2=2)
+        upper = np.triu(np.maximum(squares / 8 + (logs - of_class[:, None] / 2 - of_class[..., None] / 2) / 2, 0.0), 1)
         return upper + upper.transpose(0, 2, 1)
 
     def divergence(self, subsets: Array) -> Array:

@@ -1,4 +1,4 @@
-"""How often a model or a rule is wrong, with no test set."""
+"""The Bayes error, expected confusion and expected risk: how often a rule is wrong, with no test set."""
 
 import math
 from typing import Any
@@ -7,19 +7,26 @@ import numpy as np
 
 from fastbayes._core.policy import Policy, decide_scores
 from fastbayes._core.priors import log_of
+from fastbayes._core.typing import ProbabilisticClassifier, RandomState
 from fastbayes._input.labelled import indices_of
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.methods import exact_method
 from fastbayes.analysis.problem import Problem, generative
-from fastbayes.analysis.results import Confusion, Estimate, Tally
-from fastbayes.analysis.sampling import Budget, sampled_cost, sampled_tally
+from fastbayes.analysis.quasi_monte_carlo import Budget, sampled_confusion, sampled_cost
+from fastbayes.analysis.results import Confusion, ConfusionEstimate, Estimate, estimate_of
 from fastbayes.models.adapter import Decision, decision_of
 
 # Importance sampling reaches this in a plane sooner than quadrature does.
 _SAMPLED_IN_A_PLANE = 1e-4
 
 
-def bayes_error(model: Any, *, tolerance: float = 1e-3, max_samples: int = 1 << 24, random_state: Any = 0) -> Estimate:
+def bayes_error(
+    model: ProbabilisticClassifier,
+    *,
+    tolerance: float = 1e-3,
+    max_samples: int = 1 << 24,
+    random_state: RandomState = 0,
+) -> Estimate:
     """The least error that any rule can have on rows that follow the model: the integral of p(x) (1 - max P(k | x)).
 
     Two Gaussians, small discrete models, and densities in one or two dimensions are computed to many digits.
@@ -34,17 +41,27 @@ def bayes_error(model: Any, *, tolerance: float = 1e-3, max_samples: int = 1 << 
         Sampling also stops here, with a warning.
     random_state : int, NumPy generator or None
 
+    Returns
+    -------
+    Estimate
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([[3, 6], [3, -2]], variances=[[0.5, 2], [2, 2]])
     >>> round(fb.bayes_error(model).value, 12)
     0.002073162281
     """
-    return expected_risk(generative(model), tolerance=tolerance, max_samples=max_samples, random_state=random_state)
+    state: Any = generative(model)
+    return expected_risk(state, tolerance=tolerance, max_samples=max_samples, random_state=random_state)
 
 
 def expected_confusion(
-    model_or_rule: Any, truth: Any = None, *, tolerance: float = 1e-3, max_samples: int = 1 << 24, random_state: Any = 0
+    model_or_rule: ProbabilisticClassifier,
+    truth: ProbabilisticClassifier | None = None,
+    *,
+    tolerance: float = 1e-3,
+    max_samples: int = 1 << 24,
+    random_state: RandomState = 0,
 ) -> Confusion:
     """P(action | true class): an array [true, action] whose rows sum to 1, with `uncertainty` and `method`.
 
@@ -57,6 +74,11 @@ def expected_confusion(
     tolerance, max_samples, random_state
         As for `bayes_error`. Each entry's uncertainty is compared with the sum of all but each row's largest entry.
 
+    Returns
+    -------
+    Confusion
+        Of shape (true classes, actions).
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([0, 2], 1)
@@ -68,22 +90,35 @@ def expected_confusion(
     problem, decision = _question(model_or_rule, truth)
     decision.checked_loss()
     parts = [
-        (chance, _exact(problem, plain, budget) or sampled_tally(problem, plain, budget))
-        for chance, plain in decision.policy.variants()
+        (probability, _exact(problem, plain, budget) or sampled_confusion(problem, plain, budget))
+        for probability, plain in decision.policy.variants()
     ]
-    result = np.sum([chance * tally.matrix for chance, tally in parts], axis=0).view(Confusion)
-    result.uncertainty = np.sum([chance * tally.uncertainty for chance, tally in parts], axis=0)
+    result = np.sum([probability * confusion.matrix for probability, confusion in parts], axis=0).view(Confusion)
+    result.uncertainty = np.sum([probability * confusion.uncertainty for probability, confusion in parts], axis=0)
     result.method = parts[0][1].method
     return result
 
 
 def expected_risk(
-    rule: Any, truth: Any = None, *, tolerance: float = 1e-3, max_samples: int = 1 << 24, random_state: Any = 0
+    rule: ProbabilisticClassifier,
+    truth: ProbabilisticClassifier | None = None,
+    *,
+    tolerance: float = 1e-3,
+    max_samples: int = 1 << 24,
+    random_state: RandomState = 0,
 ) -> Estimate:
     """The mean loss: the sum over k and a of prior[k] * P(a | k) * loss[k, a], with `loss[true class, action]`.
 
     The priors are those of `truth`, if it is given. A plain classifier has the 0-1 loss, so this is its error.
     The arguments are as for `expected_confusion`.
+
+    Parameters
+    ----------
+    rule : fitted rule or classifier
+
+    Returns
+    -------
+    Estimate
 
     Examples
     --------
@@ -96,20 +131,20 @@ def expected_risk(
     budget = Budget(tolerance, max_samples, random_state).checked()
     problem, decision = _question(rule, truth)
     policy, loss = decision.policy, decision.checked_loss()
-    if not problem.own:
-        loss = loss[indices_of(problem.truth.classes.tolist(), problem.source.classes, "truth")]
+    if not problem.model_is_truth:
+        loss = loss[indices_of(problem.truth.classes.tolist(), problem.adapter.classes, "truth")]
     # The part of the loss that no action avoids is known exactly.
     priors, least = problem.truth.priors, loss.min(axis=1)
     costs, unavoidable = loss - least[:, None], float(priors @ least)
     log_cost, uncertainty = -math.inf, 0.0
-    for chance, plain in policy.variants():
-        log_part, doubt, method = _cost(problem, plain, costs, budget)
+    for probability, plain in policy.variants():
+        log_part, error, method = _cost(problem, plain, costs, budget)
         log_cost, uncertainty = (
-            float(np.logaddexp(log_cost, log_of(np.array(chance)) + log_part)),
-            uncertainty + chance * doubt,
+            float(np.logaddexp(log_cost, log_of(np.array(probability)) + log_part)),
+            uncertainty + probability * error,
         )
     if unavoidable:
-        return Estimate.of(unavoidable + math.exp(log_cost), uncertainty, method)
+        return estimate_of(Estimate, unavoidable + math.exp(log_cost), uncertainty, method)
     return Estimate(math.exp(log_cost), float(log_cost), uncertainty, method)
 
 
@@ -118,7 +153,7 @@ def _question(subject: Any, truth: Any) -> tuple[Problem, Decision]:
     return Problem(decision.adapter, truth), decision
 
 
-def _exact(problem: Problem, policy: Policy, budget: Budget) -> Tally | None:
+def _exact(problem: Problem, policy: Policy, budget: Budget) -> ConfusionEstimate | None:
     tilts = all(model is not None and model.densities.components for model in (problem.model, problem.truth))
     found = exact_method(problem, policy, plane=not tilts or budget.tolerance < _SAMPLED_IN_A_PLANE)
     return None if found is None else found[1]
@@ -132,8 +167,8 @@ def _cost(problem: Problem, policy: Policy, costs: Array, budget: Budget) -> tup
         return float(log_of(weighted[:, action].sum())), 0.0, "one possible class"
     if not weighted.any():
         return -math.inf, 0.0, "all actions cost the same"
-    if (tally := _exact(problem, policy, budget)) is not None:
-        log_cost = np.logaddexp.reduce((tally.logs + log_of(weighted)).ravel())
-        return float(log_cost), float((weighted * tally.uncertainty).sum()), tally.method
+    if (confusion := _exact(problem, policy, budget)) is not None:
+        log_cost = np.logaddexp.reduce((confusion.logs + log_of(weighted)).ravel())
+        return float(log_cost), float((weighted * confusion.uncertainty).sum()), confusion.method
     log_cost, log_uncertainty, method = sampled_cost(problem, policy, costs, budget)
     return log_cost, math.exp(log_uncertainty), method

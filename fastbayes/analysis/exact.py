@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from fastbayes._core.policy import Policy, decide_scores
-from fastbayes.analysis.forms import Form
 from fastbayes.analysis.problem import Problem, class_gaussians, edge
+from fastbayes.analysis.quadratic_form import QuadraticForm
 from fastbayes.analysis.ratios import pair, ratio
-from fastbayes.analysis.results import Tally
+from fastbayes.analysis.results import ConfusionEstimate
 
 METHOD = "contour integral"
 _ROUNDING = 1e-12  # what diagonalising can cost, in each unit of the log
@@ -17,18 +17,18 @@ _ROUNDING = 1e-12  # what diagonalising can cost, in each unit of the log
 _End = tuple[float, float, float]  # the log tails below and above a point, and their relative error
 
 
-def log_ratio_forms(problem: Problem) -> list[Form] | None:
+def log_ratio_forms(problem: Problem) -> list[QuadraticForm] | None:
     """ln f_1 - ln f_0 of a model of two Gaussians, under each class of a Gaussian truth; None for other problems."""
     model, truth = class_gaussians(problem.model), class_gaussians(problem.truth)
     if model is None or truth is None or model.classes != 2 or problem.order is not None:
         return None
-    if problem.own:
+    if problem.model_is_truth:
         both = pair(model, 0, 1)
         return [both.under_first(), both.under_second()]
     return [ratio(model, 0, 1, truth, t).form for t in range(truth.classes)]
 
 
-def exact_tally(forms: list[Form], policy: Policy) -> Tally:
+def exact_confusion(forms: list[QuadraticForm], policy: Policy) -> ConfusionEstimate:
     cuts, actions = edge(policy, 0, 1)
     cuts = cuts + (policy.log_weights[0] - policy.log_weights[1])
     logs, uncertainty = np.full((len(forms), policy.n_actions), -np.inf), np.zeros((len(forms), policy.n_actions))
@@ -44,7 +44,7 @@ def exact_tally(forms: list[Form], policy: Policy) -> Tally:
         ]
         for action, (start, stop) in zip(actions, itertools.pairwise(ends), strict=True):
             logs[t, action], uncertainty[t, action] = _between(start, stop)
-    return Tally(logs, uncertainty, METHOD)
+    return ConfusionEstimate(logs, uncertainty, METHOD)
 
 
 def _between(start: _End, stop: _End) -> tuple[float, float]:

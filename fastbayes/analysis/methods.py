@@ -5,16 +5,16 @@ from functools import partial
 from typing import Any
 
 from fastbayes._core.policy import Policy
-from fastbayes.analysis import nodes, quadrature
-from fastbayes.analysis.exact import exact_tally, log_ratio_forms
+from fastbayes.analysis import integration_points, quadrature
+from fastbayes.analysis.exact import exact_confusion, log_ratio_forms
 from fastbayes.analysis.problem import Problem
-from fastbayes.analysis.results import Tally
-from fastbayes.analysis.sampling import confusion_proposal
+from fastbayes.analysis.quasi_monte_carlo import confusion_proposal
+from fastbayes.analysis.results import ConfusionEstimate
 
-Method = Callable[[Policy], Tally]
+Method = Callable[[Policy], ConfusionEstimate]
 
 
-def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[Method, Tally] | None:
+def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[Method, ConfusionEstimate] | None:
     """A method with no sampling error for policies like this one, and its table for this one; None if there is none.
 
     Without `plane`, two-dimensional quadrature is left for models that cannot be sampled.
@@ -22,15 +22,15 @@ def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[
     truth = problem.truth
     method: Method
     if policy.floor is None and (forms := log_ratio_forms(problem)) is not None:
-        method = partial(exact_tally, forms)
-    elif (outcomes := nodes.enumerated(truth)) is not None:
-        method = partial(outcomes.tally, problem)
+        method = partial(exact_confusion, forms)
+    elif (outcomes := integration_points.enumerated(truth)) is not None:
+        method = partial(outcomes.confusion, problem)
     elif (
         problem.model is not None
         and quadrature.suits(truth)
         and (plane or truth.n_columns == 1 or not truth.densities.can_sample)
     ):
-        method = partial(quadrature.Quadrature(truth).tally, problem)
+        method = partial(quadrature.Quadrature(truth).confusion, problem)
     else:
         return None
     try:
@@ -43,5 +43,7 @@ def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[
 
 def fixed_sample(problem: Problem, policy: Policy, random_state: Any) -> Method:
     """A method on one set of draws, made for policies near this one. A search needs the same draws at every step."""
-    drawn = nodes.sampled(problem.truth, confusion_proposal(problem, policy), random_state, problem.most_threads)
-    return partial(drawn.tally, problem)
+    drawn = integration_points.sampled(
+        problem.truth, confusion_proposal(problem, policy), random_state, problem.most_threads
+    )
+    return partial(drawn.confusion, problem)

@@ -8,9 +8,9 @@ import numpy as np
 from fastbayes._core.policy import Policy
 from fastbayes._core.priors import log_of
 from fastbayes._runtime.arrays import Array
-from fastbayes.analysis import nodes, quadrature
+from fastbayes.analysis import integration_points, quadrature
+from fastbayes.analysis.importance_sampling import Plain
 from fastbayes.analysis.problem import Problem, class_gaussians
-from fastbayes.analysis.proposals import Plain
 from fastbayes.analysis.ratios import pair
 from fastbayes.models.adapter import ClassifierAdapter
 from fastbayes.models.state import GenerativeState
@@ -28,7 +28,7 @@ class Integrator(NamedTuple):
 
 
 def integrator(model: GenerativeState) -> Integrator:
-    found = nodes.enumerated(model)
+    found = integration_points.enumerated(model)
     if found is None and quadrature.suits(model) and (model.n_columns == 1 or not model.densities.can_sample):
         rule = quadrature.Quadrature(model)
 
@@ -39,7 +39,7 @@ def integrator(model: GenerativeState) -> Integrator:
             return sums[0][:, 0], sums[1][:, 0] + 1e-14 * sums[0][:, 0]
 
         try:
-            rule.tally(Problem(ClassifierAdapter(model)), Policy(np.zeros(model.classes.size)))
+            rule.confusion(Problem(ClassifierAdapter(model)), Policy(np.zeros(model.classes.size)))
             return Integrator(integrate, quadrature.METHOD)
         except quadrature.LostMass:
             if not model.densities.can_sample:  # otherwise draws will find the mass that the nodes missed
@@ -48,9 +48,9 @@ def integrator(model: GenerativeState) -> Integrator:
     return Integrator(lambda logs, _: fixed.integrate(logs(fixed.densities)), fixed.method)
 
 
-def plain_sample(model: GenerativeState) -> nodes.Nodes:
-    shares = np.full(model.classes.size, 1 / model.classes.size)
-    return nodes.sampled(model, Plain(model, shares), 0, model.most_threads)
+def plain_sample(model: GenerativeState) -> integration_points.IntegrationPoints:
+    class_weights = np.full(model.classes.size, 1 / model.classes.size)
+    return integration_points.sampled(model, Plain(model, class_weights), 0, model.most_threads)
 
 
 class Overlaps:
@@ -65,12 +65,12 @@ class Overlaps:
         """betas -> (ln c, its relative error)."""
         if self.integrator is None:
 
-            def own(betas: Array) -> Array:
+            def closed_form(betas: Array) -> Array:
                 return np.array(
                     [self.model.densities.log_overlap(i, j, beta) for beta in np.clip(betas, 1e-15, 1 - 1e-15)]
                 )
 
-            exact = own if self.gaussians is None else pair(self.gaussians, j, i).under_first().cumulant
+            exact = closed_form if self.gaussians is None else pair(self.gaussians, j, i).under_first().cumulant
             return lambda betas: (logs := np.minimum(exact(betas), 0.0), _ROUNDING * (1 - np.maximum(logs, -1e300)))
         integrate = self.integrator.integrate
 

@@ -31,29 +31,29 @@ def class_gaussians(model: GenerativeState | None) -> Any:
 
 
 class Problem:
-    """`own` says that the rows follow the deciding model itself."""
+    """`model_is_truth` says that the rows follow the deciding model itself."""
 
-    def __init__(self, source: ClassifierAdapter, truth: Any = None) -> None:
-        source.check_independent("analysis")
-        self.source, self.model, advice = source, source.generative, "Pass truth=, a model that the data follows."
-        self.truth = generative(source, "The model", advice) if truth is None else generative(truth, "truth")
-        self.own = self.model is not None and self.model.densities is self.truth.densities
-        self.order = None if truth is None else _column_order(source, self.truth)
+    def __init__(self, adapter: ClassifierAdapter, truth: Any = None) -> None:
+        adapter.check_independent("analysis")
+        self.adapter, self.model, advice = adapter, adapter.generative, "Pass truth=, a model that the data follows."
+        self.truth = generative(adapter, "The model", advice) if truth is None else generative(truth, "truth")
+        self.model_is_truth = self.model is not None and self.model.densities is self.truth.densities
+        self.order = None if truth is None else _column_order(adapter, self.truth)
         serial = [model.most_threads for model in (self.model, self.truth) if model is not None]
-        self.most_threads = 1 if source.model is None else min(serial)
+        self.most_threads = 1 if adapter.model is None else min(serial)
 
     def actions(self, policy: Policy, rows: Array, densities: Array) -> tuple[Array, Array | None]:
         """The action numbers for rows with these true log densities, and the model's own log densities if it has any.
 
         A row that cannot occur gets any action.
         """
-        if self.own:
+        if self.model_is_truth:
             return decide_scores(policy, densities.T), densities
         rows = self.truth.densities.decoded(rows)
         rows = rows if self.order is None else np.ascontiguousarray(rows[:, self.order])
         possible = np.isfinite(densities.max(axis=0))
         if self.model is None:
-            return possible_actions(self.source, policy, rows, possible), None
+            return possible_actions(self.adapter, policy, rows, possible), None
         try:
             scores = self.model.log_densities(self.model.read(rows).read(0, len(rows), FLOAT64))
         except CellError as error:
@@ -64,25 +64,27 @@ class Problem:
         return decide_scores(policy, np.where(lost, -1e300, scores).T), scores
 
 
-def possible_actions(source: ClassifierAdapter, policy: Policy, rows: Array, possible: Array) -> Array:
+def possible_actions(adapter: ClassifierAdapter, policy: Policy, rows: Array, possible: Array) -> Array:
     """The action numbers of any classifier, which is asked only about the `possible` rows."""
     actions = np.zeros(len(rows), np.int64)
     if possible.any():
-        named = NamedArray(rows[possible], list(source.names)) if source.names and not source.model else rows[possible]
-        actions[possible] = Decider(policy, source.scorers, np.arange(policy.n_actions)).decide(source.read(named))
+        named = (
+            NamedArray(rows[possible], list(adapter.names)) if adapter.names and not adapter.model else rows[possible]
+        )
+        actions[possible] = Decider(policy, adapter.scorers, np.arange(policy.n_actions)).decide(adapter.read(named))
     return actions
 
 
-def _column_order(source: ClassifierAdapter, truth: GenerativeState) -> Array | None:
+def _column_order(adapter: ClassifierAdapter, truth: GenerativeState) -> Array | None:
     """Where the estimator's columns are in the truth's rows, if not in the same places."""
-    ours, theirs = list(source.names or ()), list(truth.metadata.names or ())
+    ours, theirs = list(adapter.names or ()), list(truth.metadata.names or ())
     absent = [name for name in ours if name not in theirs]
     if theirs and any(isinstance(name, str) for name in absent) and any(isinstance(name, str) for name in theirs):
         raise ValueError(f"truth lacks columns that the model was fitted to: {absent!r:.200}.")
     if ours and ours != theirs and not absent:
         return np.array([theirs.index(name) for name in ours])
-    if source.n_columns not in (None, truth.n_columns):
-        raise ValueError(f"truth has {truth.n_columns} features, but the model has {source.n_columns}.")
+    if adapter.n_columns not in (None, truth.n_columns):
+        raise ValueError(f"truth has {truth.n_columns} features, but the model has {adapter.n_columns}.")
     return None
 
 

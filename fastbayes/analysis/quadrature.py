@@ -10,7 +10,7 @@ from fastbayes._core.policy import Policy, regrets
 from fastbayes._kernels.quadrature import assess_intervals, subdivide
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.problem import Problem
-from fastbayes.analysis.results import Tally
+from fastbayes.analysis.results import ConfusionEstimate
 from fastbayes.models.state import GenerativeState
 
 METHOD = "adaptive quadrature"
@@ -100,7 +100,7 @@ class Quadrature:
         totals, errors = totals.reshape(2, *shape), errors.reshape(2, *shape)
         return totals[0], totals[1] + errors[0]
 
-    def tally(self, problem: Problem, policy: Policy) -> Tally:
+    def confusion(self, problem: Problem, policy: Policy) -> ConfusionEstimate:
         def integrand(points: Array, densities: Array) -> Values:
             actions, scores = problem.actions(policy, points, densities)
             assert scores is not None
@@ -116,7 +116,7 @@ class Quadrature:
                 "Normalise it; if it is narrow and far from zero, give it an rvs or ppf method so that it can be found."
             )
         unexplained = np.where(lost > errors.sum(axis=1) + 1e-13, lost, 0.0)
-        return Tally.completed(matrix, errors + unexplained[:, None], METHOD)
+        return ConfusionEstimate.completed(matrix, errors + unexplained[:, None], METHOD)
 
 
 def _allowed(tolerance: float, floor: Array | float, least: Array) -> Array:
@@ -135,7 +135,7 @@ def _along_lines(
     """The (lines, integrands, labels) sums and errors of evaluate(lines, positions, their intervals' widths)."""
     spans = np.tile(np.column_stack([marks[:-1], marks[1:], 1e-15 * np.diff(marks).min() + 0 * marks[1:]]), (count, 1))
     lines = np.repeat(np.arange(count), marks.size - 1)
-    totals, doubts = np.zeros((2, count, *shape))
+    totals, uncertainties = np.zeros((2, count, *shape))
     for turn in range(_MOST_ROUNDS):
         start, stop = spans[:, :1], spans[:, 1:2]
         # Just inside the ends, where a density may jump or have a pole.
@@ -155,13 +155,13 @@ def _along_lines(
             errors,
             allowed(least),
             last,
-            (totals, doubts),
+            (totals, uncertainties),
             new,
         )
         if not made:
             break
         spans, lines = new[0][:made], new[1][:made]
-    return totals, doubts
+    return totals, uncertainties
 
 
 def _landmarks(draws: list[Array], ends: list[float], dimensions: int) -> Array:
@@ -174,8 +174,8 @@ def _landmarks(draws: list[Array], ends: list[float], dimensions: int) -> Array:
         middle = np.quantile(values, _QUANTILES[dimensions])
         spread = (middle[-2] - middle[1]) / 2
         marks = np.concatenate([middle[0] - spread * _RUNGS[::-1], middle, middle[-1] + spread * _RUNGS])
-        gaps = np.diff(marks, prepend=-np.inf, append=np.inf)
-        wanted += zip(marks.tolist(), np.minimum(gaps[1:], gaps[:-1]).tolist(), strict=True)
+        missing = np.diff(marks, prepend=-np.inf, append=np.inf)
+        wanted += zip(marks.tolist(), np.minimum(missing[1:], missing[:-1]).tolist(), strict=True)
     kept = [min(wanted)[0]]
     for mark, spacing in sorted(wanted):
         if mark - kept[-1] > spacing / 2:
@@ -188,7 +188,7 @@ def _margins(policy: Policy, scores: Array) -> Array:
     """How far each point is from a change of action, in log odds: smooth, and zero on a boundary."""
     weighted = scores + policy.log_weights[:, None]
     best = weighted.max(axis=0)
-    if policy.loss is None and policy.doubt is None:
+    if policy.loss is None and policy.reject_threshold is None:
         risks = -weighted
     else:
         risks = np.log(np.unique(regrets(policy.table()), axis=1).T @ np.exp(weighted - best))

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from fastbayes._core.covariance import DiagonalCovariances
 from fastbayes._runtime.arrays import Array
-from fastbayes.analysis.forms import Form
+from fastbayes.analysis.quadratic_form import QuadraticForm
 from fastbayes.models.gaussian.densities import Gaussians
 
 # A symmetric eigensolver gets every variance ratio to 1e-16 of the largest, which is too little beyond this spread.
@@ -22,7 +22,7 @@ class Ratio(NamedTuple):
     `axes()` is (rank, d), or (d,) for a diagonal.
     """
 
-    form: Form
+    form: QuadraticForm
     slopes: Array
     axes: Callable[[], Array]
 
@@ -34,17 +34,17 @@ class Pair(NamedTuple):
     shifts: Array
     axes: Callable[[], Array]
 
-    def under_first(self) -> Form:
+    def under_first(self) -> QuadraticForm:
         """ln f_second - ln f_first, for rows of the first."""
         return _form(self.ratios, self.ratios - 1, np.log(self.ratios), self.shifts**2)
 
-    def under_second(self) -> Form:
+    def under_second(self) -> QuadraticForm:
         """The same, for rows of the second."""
         ratios = self.ratios
         return -_form(1 / ratios, (1 - ratios) / ratios, -np.log(ratios), self.shifts**2 / ratios)
 
 
-def _form(ratios: Array, excess: Array, logs: Array, squares: Array) -> Form:
+def _form(ratios: Array, excess: Array, logs: Array, squares: Array) -> QuadraticForm:
     terms, narrow = np.ones((ratios.size, 4)), ratios < 0.5
     terms[:, 0] = excess / (2 * ratios)
     # Completing the square avoids two huge terms that cancel where the second is narrow, and makes two where it is not.
@@ -52,7 +52,7 @@ def _form(ratios: Array, excess: Array, logs: Array, squares: Array) -> Form:
     terms[:, 3] = -constants / ratios
     terms[:, 2] = terms[:, 3] * narrow
     terms[:, 3] -= terms[:, 2]
-    return Form(terms, float(constants.sum() - logs.sum() / 2))
+    return QuadraticForm(terms, float(constants.sum() - logs.sum() / 2))
 
 
 def pair(gaussians: Gaussians, i: int, j: int) -> Pair:
@@ -106,4 +106,4 @@ def ratio(model: Gaussians, i: int, j: int, truth: Gaussians, t: int) -> Ratio:
         slopes, axes = (centres[0] @ first - centres[1] @ second) @ rotation, rotation.T @ root
     constant = (centres[0] - centres[1]) @ (centres[0] + centres[1]) / 2 + np.diff(model.log_normalisers[[i, j]])[0]
     terms = np.column_stack([weights, np.ones_like(weights), np.zeros_like(weights), slopes**2 / 2])
-    return Ratio(Form(terms, float(constant)), slopes, lambda: axes)
+    return Ratio(QuadraticForm(terms, float(constant)), slopes, lambda: axes)

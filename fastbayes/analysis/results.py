@@ -1,8 +1,9 @@
 """What analysis returns."""
 
+import copyreg
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -41,15 +42,20 @@ class Estimate:
     def __format__(self, spec: str) -> str:
         return format(self.value, spec) if spec else repr(self)
 
-    @classmethod
-    def of(cls, value: float, uncertainty: float, method: str, *more: Any) -> Self:
-        log_value = math.log(value) if value > 0 else -math.inf if value == 0 else math.nan
-        return cls(float(value), log_value, float(uncertainty), method, *more)
 
-    @classmethod
-    def of_log(cls, log_value: float, relative_error: float, method: str, *more: Any) -> Self:
-        value = math.exp(log_value)
-        return cls(value, float(log_value), float(value * relative_error), method, *more)
+AnyEstimate = TypeVar("AnyEstimate", bound=Estimate)
+
+
+def estimate_of(kind: type[AnyEstimate], value: float, uncertainty: float, method: str, *more: Any) -> AnyEstimate:
+    log_value = math.log(value) if value > 0 else -math.inf if value == 0 else math.nan
+    return kind(float(value), log_value, float(uncertainty), method, *more)
+
+
+def estimate_of_log(
+    kind: type[AnyEstimate], log_value: float, relative_error: float, method: str, *more: Any
+) -> AnyEstimate:
+    value = math.exp(log_value)
+    return kind(value, float(log_value), float(value * relative_error), method, *more)
 
 
 class Confusion(np.ndarray):
@@ -77,13 +83,25 @@ class Confusion(np.ndarray):
         return _plain(self)[key]
 
     def __reduce__(self) -> Any:
-        return type(self), ((0,),), (np.ndarray.__reduce__(_plain(self))[2], vars(self))
+        return copyreg.__newobj__, (type(self), (0,)), (np.ndarray.__reduce__(_plain(self))[2], vars(self))  # type: ignore[attr-defined]
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state[0])
         self.__dict__.update(state[1])
 
-    def round(self, decimals: Any = 0, out: Any = None) -> Any:
+    def round(self, decimals: int = 0, out: Array | None = None) -> Array:  # type: ignore[override]
+        """As NumPy's.
+
+        Parameters
+        ----------
+        decimals : int
+        out : array or None
+
+        Returns
+        -------
+        array
+            A plain one.
+        """
         return _plain(self).round(decimals, out)
 
 
@@ -91,7 +109,7 @@ def _plain(value: Any) -> Any:
     return value.view(np.ndarray) if isinstance(value, Confusion) else value
 
 
-class Tally(NamedTuple):
+class ConfusionEstimate(NamedTuple):
     """A confusion table as a method found it: (true classes, actions) logs, and their absolute uncertainty."""
 
     logs: Array
@@ -103,7 +121,7 @@ class Tally(NamedTuple):
         return np.exp(self.logs)
 
     @classmethod
-    def completed(cls, matrix: Array, uncertainty: Array, method: str) -> "Tally":
+    def completed(cls, matrix: Array, uncertainty: Array, method: str) -> "ConfusionEstimate":
         """With each row's largest entry set to what the others leave, which is known more precisely."""
         largest = np.arange(matrix.shape[1]) == matrix.argmax(axis=1)[:, None]
         rest = matrix.sum(axis=1, where=~largest, keepdims=True)

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from fastbayes._core.checks import check_count, check_option
 from fastbayes._core.priors import log_of
+from fastbayes._core.typing import ProbabilisticClassifier
 from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.bounds import bhattacharyya_distances
 from fastbayes.analysis.distances import Distances, all_columns
@@ -50,8 +50,17 @@ class Separability:
     method: str
 
 
-def separability(model: Any) -> Separability:
+def separability(model: ProbabilisticClassifier) -> Separability:
     """The Bhattacharyya distance, Jeffries-Matusita distance and divergence between each two classes.
+
+    Returns
+    -------
+    Separability
+
+    References
+    ----------
+    Kailath (1967). The divergence and Bhattacharyya distance measures in signal selection. IEEE Transactions on
+    Communication Technology 15, 52-60.
 
     Examples
     --------
@@ -60,19 +69,19 @@ def separability(model: Any) -> Separability:
            [0.5, 0. , 4.5],
            [8. , 4.5, 0. ]])
     """
-    model = generative(model)
-    overlaps, classes = Overlaps(model), model.classes.size
+    state = generative(model)
+    overlaps, classes = Overlaps(state), state.classes.size
     method = overlaps.method
     if overlaps.gaussians is not None:
         distances, everything = all_columns(overlaps.gaussians)
         table, divergence = distances.bhattacharyya(everything)[0], distances.divergence(everything)[0]
     else:
         table, divergence = bhattacharyya_distances(overlaps, classes)[0], np.zeros((classes, classes))
-        numerical = overlaps.integrator or integrator(model)
+        numerical = overlaps.integrator or integrator(state)
         method = numerical.method
         for i, j in itertools.combinations(range(classes), 2):
             divergence[i, j] = divergence[j, i] = _divergence(numerical, i, j)
-    return Separability(table, -2 * np.expm1(-table), divergence, model.classes, method)
+    return Separability(table, -2 * np.expm1(-table), divergence, state.classes, method)
 
 
 def _divergence(integrator: Integrator, i: int, j: int) -> float:
@@ -88,8 +97,8 @@ def _divergence(integrator: Integrator, i: int, j: int) -> float:
     return math.inf if alone > 1e-14 else float(both)
 
 
-def select_features(model: Any, n: int, *, criterion: str = "jeffries_matusita") -> Array:
-    """The places of the n columns that keep a Gaussian model's classes furthest apart, in increasing order.
+def select_features(model: ProbabilisticClassifier, n: int, *, criterion: str = "jeffries_matusita") -> Array:
+    """The indices of the n columns that keep a Gaussian model's classes furthest apart, in increasing order.
 
     Every subset is tried if that takes about a second or less. Otherwise columns are added one at a time, and then
     swapped while that helps.
@@ -101,22 +110,26 @@ def select_features(model: Any, n: int, *, criterion: str = "jeffries_matusita")
     criterion : {"jeffries_matusita", "bhattacharyya", "divergence"}
         Averaged over pairs with the weights sqrt(p_i p_j). The first minimises the Bhattacharyya bound.
 
+    Returns
+    -------
+    array of shape (n,)
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([[0, 0, 0], [1, 0.1, 2]], 1)
     >>> fb.select_features(model, 2)
     array([0, 2])
     """
-    model = generative(model)
+    state = generative(model)
     check_option(criterion, "criterion", ("jeffries_matusita", "bhattacharyya", "divergence"))
-    if not isinstance(model.densities, GaussianDensities) or model.densities.gaussians.classes != model.classes.size:
-        raise ValueError(f"select_features needs a GaussianClassifier; got a {model.name}.")
-    gaussians = model.densities.gaussians
+    if not isinstance(state.densities, GaussianDensities) or state.densities.gaussians.classes != state.classes.size:
+        raise ValueError(f"select_features needs a GaussianClassifier; got a {state.name}.")
+    gaussians = state.densities.gaussians
     columns = gaussians.subspace.varying
     if check_count(n, "n") > columns.size:
         raise ValueError(f"n is {n}, but only {columns.size} columns vary.")
     distances, (i, j) = Distances(gaussians, columns), np.triu_indices(gaussians.classes, 1)
-    weights = np.sqrt(model.priors[i] * model.priors[j])
+    weights = np.sqrt(state.priors[i] * state.priors[j])
     if not weights.any():
         raise ValueError("select_features needs two classes with positive priors.")
 

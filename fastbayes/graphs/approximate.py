@@ -1,4 +1,4 @@
-"""Marginals for networks that are too wide for exact inference."""
+"""Gibbs sampling and loopy belief propagation, for networks that are too wide for exact inference."""
 
 import math
 from collections.abc import Hashable
@@ -47,18 +47,22 @@ def gibbs(factors: Factors, sweeps: int, rng: np.random.Generator) -> tuple[Arra
     """Chains from random starts. Each warms up for a fifth of its sweeps, and the rest are compared by halves."""
     count, firsts = len(factors.sizes), np.cumsum([0, *factors.sizes])
     logs, strides = np.maximum(factors.flat, FORBIDDEN), (strides_of(table.shape) for table in factors.logs)
-    triples = sorted((v, f, s) for f, own in enumerate(strides) for v, s in zip(factors.scopes[f], own, strict=True))
+    triples = sorted(
+        (v, f, s)
+        for f, table_strides in enumerate(strides)
+        for v, s in zip(factors.scopes[f], table_strides, strict=True)
+    )
     links = np.array(triples, INT64).reshape(-1, 3)
     program = logs, np.searchsorted(links[:, 0], np.arange(count + 1)), links[:, 1:].copy(), firsts
     visits, kept, generators = np.zeros((_CHAINS, 3, firsts[-1])), np.zeros((_CHAINS, 3, 1)), rng.spawn(_CHAINS)
 
     def task(chain: int) -> None:
-        state, places = generators[chain].integers(factors.sizes), factors.starts[:-1].copy()
-        np.add.at(places, links[:, 1], state[links[:, 0]] * links[:, 2])
+        state, indices = generators[chain].integers(factors.sizes), factors.starts[:-1].copy()
+        np.add.at(indices, links[:, 1], state[links[:, 0]] * links[:, 2])
         for stage, length in enumerate((sweeps // 5, 2 * sweeps // 5, 2 * sweeps // 5)):
             for done in range(0, length, step := _DRAWS_PER_CALL // count + 1):
                 uniforms = generators[chain].random((min(step, length - done), count))
-                scratch = state, places, np.empty(max(factors.sizes))
+                scratch = state, indices, np.empty(max(factors.sizes))
                 kept[chain, stage] += gibbs_sweeps(*program, uniforms, *scratch, visits[chain, stage])
 
     run_tasks(task, _CHAINS)
@@ -75,23 +79,28 @@ def loopy(factors: Factors, limits: Limits) -> tuple[Array, bool, float, int]:
     firsts, shapes = np.cumsum([0, *factors.sizes]), dict[tuple[int, ...], list[int]]()
     for f, table in enumerate(factors.logs):
         shapes.setdefault(table.shape, []).append(f)
-    tables = [np.maximum([factors.logs[f] - factors.peaks[f] for f in own], FORBIDDEN) for own in shapes.values()]
-    slots = [
-        [firsts[[factors.scopes[f][axis] for f in own]][:, None] + np.arange(size) for axis, size in enumerate(shape)]
-        for shape, own in shapes.items()
+    tables = [
+        np.maximum([factors.logs[f] - factors.peaks[f] for f in members], FORBIDDEN) for members in shapes.values()
     ]
-    messages = [[np.full(each.shape, -math.log(each.shape[1])) for each in own] for own in slots]
+    slots = [
+        [
+            firsts[[factors.scopes[f][axis] for f in members]][:, None] + np.arange(size)
+            for axis, size in enumerate(shape)
+        ]
+        for shape, members in shapes.items()
+    ]
+    messages = [[np.full(each.shape, -math.log(each.shape[1])) for each in members] for members in slots]
 
     def totals() -> Array:
-        pairs = (pair for own in zip(slots, messages, strict=True) for pair in zip(*own, strict=True))
+        pairs = (pair for members in zip(slots, messages, strict=True) for pair in zip(*members, strict=True))
         return sum((np.bincount(at.ravel(), sent.ravel(), firsts[-1]) for at, sent in pairs), np.zeros(firsts[-1]))
 
     def step(state: tuple[float, float]) -> tuple[tuple[float, float], float]:
         """The state is the last change and the sum of all so far, which settles when the changes do."""
         beliefs, change = totals(), 0.0
-        for table, own, sent in zip(tables, slots, messages, strict=True):
-            others = [tuple(a + 1 for a in range(len(own)) if a != axis) for axis in range(len(own))]
-            coming = [beliefs[at] - message for at, message in zip(own, sent, strict=True)]
+        for table, members, sent in zip(tables, slots, messages, strict=True):
+            others = [tuple(a + 1 for a in range(len(members)) if a != axis) for axis in range(len(members))]
+            coming = [beliefs[at] - message for at, message in zip(members, sent, strict=True)]
             joint = table + sum(map(np.expand_dims, coming, others))
             for axis, old in enumerate(sent):
                 new = logsumexp(joint, axis=others[axis]) if others[axis] else joint

@@ -17,6 +17,7 @@ from fastbayes._core.em import Limits
 from fastbayes._core.fitted import HasFit
 from fastbayes._core.priors import log_of
 from fastbayes._core.rowwise import TakesRows, rowwise
+from fastbayes._core.typing import HasShape, Label, Labels, RandomState, Record, RowsLike
 from fastbayes._input.containers import Pixels, is_xarray, unwrapped_rows
 from fastbayes._input.gate import as_table, column_names
 from fastbayes._input.labelled import by_label
@@ -25,9 +26,9 @@ from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.sizes import PIECE_BYTES, rows_in
 from fastbayes.graphs import formats
 from fastbayes.graphs.approximate import Approximation, gibbs, loopy
-from fastbayes.graphs.engine import Engine, run, trace
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description
+from fastbayes.graphs.inference import Engine, run, trace
 from fastbayes.graphs.states import States, evidence_table, is_record
 
 IMPOSSIBLE = "is impossible: the network gives it probability zero"
@@ -47,12 +48,24 @@ class Network(TakesRows, HasFit):
     @property
     def states(self) -> dict[Hashable, list[Any]]:
         """Each variable's states, in the order of its axes in all tables and results."""
-        return {name: list(own) for name, own in self._states.of.items()}
+        return {name: list(labels) for name, labels in self._states.of.items()}
 
-    def query(self, variable: Any, evidence: Any = None, *, likelihoods: Any = None) -> dict[Any, float]:
-        """P(variable | evidence) as {state: probability}. Several variables give their joint, by tuples of states."""
+    def query(
+        self, variable: Label | Labels, evidence: Record | HasShape | None = None, *, likelihoods: Record | None = None
+    ) -> dict[Any, float]:
+        """P(variable | evidence) as {state: probability}. Several variables give their joint, by tuples of states.
+
+        Parameters
+        ----------
+        variable : label, or list of labels
+
+        Returns
+        -------
+        dict
+            Each state's probability.
+        """
         engine, targets, (row, soft, _) = self._engine, self._states.many(variable), self._row(evidence, likelihoods)
-        own = [self._states.of[self._states.names[v]] for v in targets]
+        labels = [self._states.of[self._states.names[v]] for v in targets]
         if not targets or len(set(targets)) < len(targets):
             raise ValueError(f"variable must name one variable, or several distinct ones; got {variable!r:.200}.")
         if len(targets) == 1:
@@ -62,11 +75,18 @@ class Network(TakesRows, HasFit):
             values, log_z = out[:-1], out[-1]
         if log_z[0] == -np.inf:
             raise ValueError(f"The evidence {IMPOSSIBLE}.")
-        return dict(zip(own[0] if len(own) == 1 else itertools.product(*own), values[:, 0].tolist(), strict=True))
+        return dict(
+            zip(labels[0] if len(labels) == 1 else itertools.product(*labels), values[:, 0].tolist(), strict=True)
+        )
 
     @rowwise
     def marginals(
-        self, frame: Any, variables: Any = None, *, likelihoods: Any = None, impossible: str = "raise"
+        self,
+        frame: RowsLike,
+        variables: Labels | None = None,
+        *,
+        likelihoods: Record | None = None,
+        impossible: str = "raise",
     ) -> dict[Hashable, Array]:
         """P(variable | each row of evidence), as {variable: array of shape (rows, states)}.
 
@@ -81,6 +101,11 @@ class Network(TakesRows, HasFit):
             Soft evidence, of shape (states,) or (rows, states) for each variable.
         impossible : {"raise", "nan"}
             What to do about a row of probability zero.
+
+        Returns
+        -------
+        dict
+            For each variable, an array of shape (rows, states).
         """
         check_option(impossible, "impossible", ("raise", "nan"))
         states = self._states
@@ -95,28 +120,71 @@ class Network(TakesRows, HasFit):
                 result[:, log_z == -np.inf] = np.nan
         return {states.names[v]: result.T.astype(dtype, copy=False) for v, result in zip(targets, results, strict=True)}
 
-    def most_probable(self, evidence: Any = None, *, likelihoods: Any = None) -> dict[Hashable, Any]:
-        """The likeliest states of all variables together, the observed ones included."""
+    def most_probable(
+        self, evidence: Record | HasShape | None = None, *, likelihoods: Record | None = None
+    ) -> dict[Hashable, Any]:
+        """The likeliest states of all variables together, the observed ones included.
+
+        Returns
+        -------
+        dict
+            Each variable's state.
+        """
         row, soft, _ = self._row(evidence, likelihoods)
         codes = self._traced(row, soft, None, 1, whole=True)
         return {
-            name: own[code] for (name, own), code in zip(self._states.of.items(), codes[:, 0].tolist(), strict=True)
+            name: labels[code]
+            for (name, labels), code in zip(self._states.of.items(), codes[:, 0].tolist(), strict=True)
         }
 
     @rowwise
-    def log_evidence(self, evidence: Any, *, likelihoods: Any = None) -> Any:
-        """ln P(evidence), which is -inf if it is impossible. A frame gives an array with one for each row."""
+    def log_evidence(self, evidence: Record | HasShape, *, likelihoods: Record | None = None) -> Any:
+        """ln P(evidence), which is -inf if it is impossible. A frame gives an array with one for each row.
+
+        Parameters
+        ----------
+        evidence : dict, or frame with a row for each question
+
+        Returns
+        -------
+        float, or array of shape (rows,)
+        """
         return self._log_partition(evidence, likelihoods, self._engine.log_partition)
 
     @rowwise
-    def log_partition(self, evidence: Any = None, *, likelihoods: Any = None) -> Any:
-        """ln Z: the log of the sum of the product of all tables, over the states that agree with the evidence."""
+    def log_partition(self, evidence: Record | HasShape | None = None, *, likelihoods: Record | None = None) -> Any:
+        """ln Z: the log of the sum of the product of all tables, over the states that agree with the evidence.
+
+        Parameters
+        ----------
+        evidence : dict, frame with a row for each question, or None
+
+        Returns
+        -------
+        float, or array of shape (rows,)
+        """
         return self._log_partition(evidence, likelihoods, 0.0)
 
-    def sample(self, n: int, random_state: Any = None, *, evidence: Any = None, library: str | None = None) -> Any:
+    def sample(
+        self,
+        n: int,
+        random_state: RandomState = None,
+        *,
+        evidence: Record | HasShape | None = None,
+        library: str | None = None,
+    ) -> Any:
         """Draw n independent rows of states, given the evidence if there is any.
 
         `library` is "pandas", "polars", "pyarrow" or "dict". By default it is pandas if that is installed, else a dict.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow", "dict"} or None
+
+        Returns
+        -------
+        frame, or dict of columns
+            With a column for each variable.
         """
         n, rng = check_count(n, "n", 0), generator(random_state)
         library = library or ("pandas" if importlib.util.find_spec("pandas") else "dict")
@@ -124,18 +192,21 @@ class Network(TakesRows, HasFit):
         codes = self._draw(self._row(evidence, None)[0], lambda: rng.random(n), n)
         columns = {name: self._states.labels(v, codes[v]) for v, name in enumerate(self._states.names)}
         if library in ("polars", "pyarrow"):
-            return nw.from_dict({str(name): own.tolist() for name, own in columns.items()}, backend=library).to_native()  # type: ignore[arg-type]
+            backend: Any = library
+            return nw.from_dict(
+                {str(name): labels.tolist() for name, labels in columns.items()}, backend=backend
+            ).to_native()
         return columns if library == "dict" else importlib.import_module("pandas").DataFrame(columns)
 
     def approximate(
         self,
-        evidence: Any = None,
+        evidence: Record | HasShape | None = None,
         *,
         method: str,
-        likelihoods: Any = None,
+        likelihoods: Record | None = None,
         max_iter: int | None = None,
         tol: float = 1e-8,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> Approximation:
         """Every marginal, for a network too wide for exact inference. It warns if it has not converged.
@@ -149,6 +220,10 @@ class Network(TakesRows, HasFit):
             The sweeps of each chain (10,000), or the cap on rounds of messages (1,000).
         tol, verbose
             For belief propagation: the change at which to stop, and whether to show a progress bar.
+
+        Returns
+        -------
+        Approximation
         """
         check_option(method, "method", ("gibbs", "loopy"))
         factors, (row, soft, _) = self._engine.factors, self._row(evidence, likelihoods)
@@ -158,22 +233,38 @@ class Network(TakesRows, HasFit):
         ]
         seen += zip(soft, np.split(row[count:, 0], np.cumsum([sizes[v] for v in soft], dtype=int)), strict=False)
         factors = Factors(
-            sizes, factors.scopes + [(v,) for v, _ in seen], factors.logs + [own for _, own in seen], False
+            sizes, factors.scopes + [(v,) for v, _ in seen], factors.logs + [entries for _, entries in seen], False
         )
         if not all(mask.any() for mask in factors.supported([np.ones(size, bool) for size in sizes])):
             raise ValueError(f"The evidence {IMPOSSIBLE}.")
         if method == "gibbs":
-            values, *report = gibbs(factors, check_count(max_iter or 10_000, "max_iter", 5), generator(random_state))
+            values, converged, diagnostic, n_iter = gibbs(
+                factors, check_count(max_iter or 10_000, "max_iter", 5), generator(random_state)
+            )
         else:
-            values, *report = loopy(factors, Limits.checked(max_iter or 1000, tol, verbose))
-        if not report[0]:
-            message = f"The {method} method did not converge: its diagnostic is {report[1]:.3g}. Raise max_iter."
+            values, converged, diagnostic, n_iter = loopy(factors, Limits.checked(max_iter or 1000, tol, verbose))
+        if not converged:
+            message = f"The {method} method did not converge: its diagnostic is {diagnostic:.3g}. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         flat = iter(values.tolist())
-        return Approximation({name: {s: next(flat) for s in own} for name, own in self._states.of.items()}, *report)  # type: ignore[arg-type]
+        return Approximation(
+            {name: {s: next(flat) for s in entries} for name, entries in self._states.of.items()},
+            converged,
+            diagnostic,
+            n_iter,
+        )
 
-    def independent(self, a: Any, b: Any, given: Any = ()) -> bool:
-        """Whether the graph separates a from b, or d-separates if directed. Each is one variable or several."""
+    def independent(self, a: Label | Labels, b: Label | Labels, given: Label | Labels = ()) -> bool:
+        """Whether the graph separates a from b, or d-separates if directed. Each is one variable or several.
+
+        Parameters
+        ----------
+        a, b, given : variable, or list of variables
+
+        Returns
+        -------
+        bool
+        """
         names = self._states.names
         first, second, known = (
             {names[v] for v in self._states.many(each)} for each in (a, b, () if given is None else given)
@@ -181,16 +272,35 @@ class Network(TakesRows, HasFit):
         first, second = first - known, second - known
         return not first & second and (not first or not second or self._separates(first, second, known))
 
-    def markov_blanket(self, variable: Any) -> set[Hashable]:
-        """The variables that, once known, make all others irrelevant to this one."""
-        return set(self.moral_graph()[self._states.names[self._states.place(variable)]])
+    def markov_blanket(self, variable: Label | Labels) -> set[Hashable]:
+        """The variables that, once known, make all others irrelevant to this one.
+
+        Parameters
+        ----------
+        variable : label
+
+        Returns
+        -------
+        set of variables
+        """
+        return set(self.moral_graph()[self._states.names[self._states.position(variable)]])
 
     def graph(self) -> Any:
-        """The network's own graph, for networkx."""
+        """The network's own graph, for networkx.
+
+        Returns
+        -------
+        networkx.Graph
+        """
         return self.moral_graph()
 
     def moral_graph(self) -> Any:
-        """A `networkx.Graph` that joins the variables of each table."""
+        """A `networkx.Graph` that joins the variables of each table.
+
+        Returns
+        -------
+        networkx.Graph
+        """
         import networkx as nx
 
         graph = nx.empty_graph(self.variables)
@@ -198,14 +308,24 @@ class Network(TakesRows, HasFit):
         return graph
 
     def maximal_cliques(self) -> list[set[Hashable]]:
-        """Of the moral graph."""
+        """Of the moral graph.
+
+        Returns
+        -------
+        list of sets of variables
+        """
         import networkx as nx
 
         return [set(clique) for clique in nx.find_cliques(self.moral_graph())]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], format: str | None = None) -> Self:
-        """Read a "bif", "xmlbif", "xdsl", "net" or "uai" file, by its suffix. A further .gz means gzip."""
+        """Read a "bif", "xmlbif", "xdsl", "net" or "uai" file, by its suffix. A further .gz means gzip.
+
+        Returns
+        -------
+        network
+        """
         return formats.read(path, format, cls._described)
 
     def write(self, path: str | os.PathLike[str], format: str | None = None) -> None:
@@ -214,11 +334,16 @@ class Network(TakesRows, HasFit):
         formats.write(path, format, self._description())
 
     def read_evidence(self, path: str | os.PathLike[str]) -> Any:
-        """The evidence in a UAI file, as a dict; or a list of them, if the file has several samples."""
+        """The evidence in a UAI file, as a dict; or a list of them, if the file has several samples.
+
+        Returns
+        -------
+        dict, or list of dicts
+        """
         samples = formats.read_evidence(path, self._states.of)
         return samples[0] if len(samples) == 1 else samples
 
-    def write_evidence(self, path: str | os.PathLike[str], evidence: Any) -> None:
+    def write_evidence(self, path: str | os.PathLike[str], evidence: Record | HasShape) -> None:
         """Write a dict of evidence as a UAI file."""
         codes = self._row(evidence, None)[0][:, 0].astype(int).tolist()
         formats.write_evidence(path, {v: code for v, code in enumerate(codes) if code >= 0})
@@ -255,7 +380,7 @@ class Network(TakesRows, HasFit):
         if (given := {} if evidence is None else evidence if type(evidence) is dict else by_label(evidence)) is None:
             raise ValueError(f"evidence must be a dict from variables to states; got {evidence!r:.80}.")
         for name, value in given.items():
-            v = states.place(name)
+            v = states.position(name)
             row[v, 0] = states.code(v, value)
         soft = self._soft(likelihoods, 1)
         return _with_likelihoods(row, soft, 0, 1)
@@ -263,7 +388,7 @@ class Network(TakesRows, HasFit):
     def _soft(self, likelihoods: Any, n_rows: int) -> dict[int, Array]:
         soft = {}
         for name, given in (likelihoods or {}).items():
-            v, argument = self._states.place(name), f"likelihoods[{name!r}]"
+            v, argument = self._states.position(name), f"likelihoods[{name!r}]"
             values, size = self._likelihood_table(given, v, argument), self._states.sizes[v]
             if values.shape not in ((size,), (n_rows, size)) or (values < 0).any():
                 raise ValueError(
@@ -287,8 +412,8 @@ class Network(TakesRows, HasFit):
         """(states, rows) for each target, ln Z, and the precision that results should have."""
         engine, states = self._engine, self._states
         if frame is None or is_record(frame):
-            row, own, scale = self._row(frame, likelihoods)
-            results, log_z = engine.marginals(targets, row, own)
+            row, soft_variables, scale = self._row(frame, likelihoods)
+            results, log_z = engine.marginals(targets, row, soft_variables)
             return results, log_z + scale, FLOAT64
         table = evidence_table(frame, states.names)
         soft, n = self._soft(likelihoods, table.n_rows), table.n_rows
@@ -299,8 +424,8 @@ class Network(TakesRows, HasFit):
                 codes = states.codes(table.rows(start, stop))
             except RowError as error:
                 raise error.moved(start) from None
-            rows, own, scale = _with_likelihoods(codes, soft, start, stop)
-            results, log_z = engine.marginals(targets, rows, own)
+            rows, soft_variables, scale = _with_likelihoods(codes, soft, start, stop)
+            results, log_z = engine.marginals(targets, rows, soft_variables)
             return results, log_z + scale
 
         if 0 < n <= step:
@@ -318,8 +443,8 @@ class Network(TakesRows, HasFit):
         if (found := trace(self._engine.circuit(question), row, uniforms, n)) is None:
             raise ValueError(f"The evidence {IMPOSSIBLE}.")
         codes = row[: len(self._states.names)].astype(np.int32).repeat(n, axis=1)
-        for v, own in found.items():
-            codes[v] = own
+        for v, chosen in found.items():
+            codes[v] = chosen
         return codes
 
     def _draw(self, row: Array, uniforms: Callable[[], Array], n: int) -> Array:

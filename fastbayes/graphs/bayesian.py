@@ -1,10 +1,11 @@
 """Bayesian networks."""
 
 import graphlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_count, check_number, check_option, generator
 from fastbayes._core.counts import draw_codes
@@ -12,6 +13,7 @@ from fastbayes._core.em import Limits, reported
 from fastbayes._core.fitted import guarded
 from fastbayes._core.priors import log_of
 from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._core.typing import RandomState, Record, RowsLike
 from fastbayes._input.labelled import not_among
 from fastbayes._input.labels import warn_if_normalised
 from fastbayes._input.values import python_value
@@ -21,9 +23,9 @@ from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description, conditional
 from fastbayes.graphs.learning import fit_tables
 from fastbayes.graphs.markov import MarkovNetwork
-from fastbayes.graphs.sightings import Sightings
 from fastbayes.graphs.states import States, states_shown
 from fastbayes.graphs.structure import SCORES, Scores, chow_liu, hill_climb
+from fastbayes.graphs.training_data import TrainingData
 
 
 class BayesianNetwork(Network):
@@ -58,13 +60,23 @@ class BayesianNetwork(Network):
            [0.01 , 0.99 ]])
     """
 
-    def __init__(self, parents: Any, tables: Mapping[Any, Any] | None = None, *, states: Any = None) -> None:
+    def __init__(
+        self,
+        parents: Record | Iterable[tuple[Any, Any]],
+        tables: Mapping[Any, Any] | None = None,
+        *,
+        states: Record | None = None,
+    ) -> None:
         given: dict[Hashable, list[Hashable]] = {}
-        for child, own in parents.items() if isinstance(parents, Mapping) else ((c, [p]) for p, c in parents):
-            given.setdefault(python_value(child), []).extend(map(python_value, [own] if isinstance(own, str) else own))
+        for child, its_parents in parents.items() if isinstance(parents, Mapping) else ((c, [p]) for p, c in parents):
+            given.setdefault(python_value(child), []).extend(
+                map(python_value, [its_parents] if isinstance(its_parents, str) else its_parents)
+            )
         self._known = dict(states or {})
         names = list(
-            dict.fromkeys([*self._known, *(tables or ()), *(v for c, own in given.items() for v in (*own, c))])
+            dict.fromkeys(
+                [*self._known, *(tables or ()), *(v for c, its_parents in given.items() for v in (*its_parents, c))]
+            )
         )
         self._parents = {name: given.get(name, []) for name in names}
         self._check_graph()
@@ -90,14 +102,14 @@ class BayesianNetwork(Network):
     @classmethod
     def learn(
         cls,
-        frame: Any,
+        frame: RowsLike,
         method: str = "hill_climb",
         *,
         score: str = "bic",
         max_parents: int | None = None,
         equivalent_sample_size: float = 10.0,
-        states: Any = None,
-        sample_weight: Any = None,
+        states: Record | None = None,
+        sample_weight: ArrayLike | None = None,
         alpha: float = 1.0,
     ) -> Self:
         """Find a graph over the frame's columns, and fit its tables.
@@ -111,28 +123,39 @@ class BayesianNetwork(Network):
             The weight of BDeu's prior.
         max_parents, states, sample_weight, alpha
             A limit for the search; and as for the constructor and `fit`.
+
+        Returns
+        -------
+        BayesianNetwork
+
+        References
+        ----------
+        Chow and Liu (1968). Approximating discrete probability distributions with dependence trees. IEEE Transactions
+        on Information Theory 14, 462-467.
         """
         check_option(method, "method", ("hill_climb", "chow_liu"))
-        rows = Sightings(frame, None, states or {}, sample_weight)
+        rows = TrainingData(frame, None, states or {}, sample_weight)
         rows.compress()
         names, scores = rows.states.names, _scores(rows, score, equivalent_sample_size)
         if (empty := np.flatnonzero(rows.hidden)).size:
             raise ValueError(f"The column {names[empty[0]]!r} is empty, so it has no place in a graph. Leave it out.")
         most = len(names) if max_parents is None else check_count(max_parents, "max_parents", 0)
         found = chow_liu(rows) if method == "chow_liu" else hill_climb(scores, most)
-        parents = {name: [names[v] for v in sorted(own)] for name, own in zip(names, found, strict=True)}
+        parents = {
+            name: [names[v] for v in sorted(its_parents)] for name, its_parents in zip(names, found, strict=True)
+        }
         return cls(parents, states=rows.states.of)._fit(rows, alpha, Limits(1000, 1e-7, False), 1, None)
 
     def fit(
         self,
-        frame: Any,
-        sample_weight: Any = None,
+        frame: RowsLike,
+        sample_weight: ArrayLike | None = None,
         *,
         alpha: float = 1.0,
         max_iter: int = 1000,
         tol: float = 1e-7,
         n_init: int = 3,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> Self:
         """Learn the tables as (count + alpha) / (total + alpha * states), which is a Dirichlet prior.
@@ -140,30 +163,53 @@ class BayesianNetwork(Network):
         Empty cells and hidden variables, which have `states` but no column, are handled by EM. It starts from the
         present tables if there are any; otherwise hidden variables get `n_init` random starts. `tol` is the gain in
         log-likelihood per row at which it stops.
+
+        Parameters
+        ----------
+        alpha : float
+            Added to every count.
+        n_init : int
+            The number of random starts.
         """
         limits = Limits.checked(max_iter, tol, verbose)
-        rows = Sightings(frame, self.variables, self._known, sample_weight)
+        rows = TrainingData(frame, self.variables, self._known, sample_weight)
         return self._fit(rows, alpha, limits, check_count(n_init, "n_init"), random_state)
 
-    def structure_score(self, frame: Any, score: str = "bic", *, equivalent_sample_size: float = 10.0) -> float:
-        """The graph's score on these rows, as in `learn`. Higher is better: BIC is ln L - parameters * ln(rows) / 2."""
-        scores = _scores(Sightings(frame, self.variables, self._known, None), score, equivalent_sample_size)
+    def structure_score(self, frame: RowsLike, score: str = "bic", *, equivalent_sample_size: float = 10.0) -> float:
+        """The graph's score on these rows, as in `learn`. Higher is better: BIC is ln L - parameters * ln(rows) / 2.
+
+        Parameters
+        ----------
+        score : {"bic", "aic", "bdeu"}
+        equivalent_sample_size : float
+            The weight of BDeu's prior.
+
+        Returns
+        -------
+        float
+        """
+        scores = _scores(TrainingData(frame, self.variables, self._known, None), score, equivalent_sample_size)
         return sum(scores.of(((scope[-1], frozenset(scope[:-1])) for scope in self._scopes()), np.inf))
 
     @property
     def parents(self) -> dict[Hashable, list[Hashable]]:
-        return {name: list(own) for name, own in self._parents.items()}
+        return {name: list(its_parents) for name, its_parents in self._parents.items()}
 
     @property
     def edges(self) -> list[tuple[Hashable, Hashable]]:
-        return [(parent, child) for child, own in self._parents.items() for parent in own]
+        return [(parent, child) for child, its_parents in self._parents.items() for parent in its_parents]
 
     @property
     def tables(self) -> dict[Hashable, Array]:
         return guarded(dict(zip(self._parents, self._tables or (), strict=False)))
 
     def graph(self) -> Any:
-        """A `networkx.DiGraph`."""
+        """A `networkx.DiGraph`.
+
+        Returns
+        -------
+        networkx.DiGraph
+        """
         import networkx as nx
 
         graph = nx.empty_graph(self.variables, nx.DiGraph)
@@ -171,7 +217,12 @@ class BayesianNetwork(Network):
         return graph
 
     def to_markov(self) -> MarkovNetwork:
-        """The same distribution, with each table as a factor."""
+        """The same distribution, with each table as a factor.
+
+        Returns
+        -------
+        MarkovNetwork
+        """
         tables: list[Any] = list(self._tables or ()) or [None] * len(self._parents)
         return MarkovNetwork(list(zip(self._named_scopes(), tables, strict=True)), states=self._known)
 
@@ -188,14 +239,14 @@ class BayesianNetwork(Network):
     def _check_graph(self) -> None:
         if not self._parents:
             raise ValueError("A network needs at least one variable.")
-        if twice := [name for name, own in self._parents.items() if len(set(own)) < len(own)]:
+        if twice := [name for name, its_parents in self._parents.items() if len(set(its_parents)) < len(its_parents)]:
             raise ValueError(f"{twice[0]!r} has the same parent twice.")
         try:
             self._order = list(graphlib.TopologicalSorter(self._parents).static_order())
         except graphlib.CycleError as error:
             raise ValueError(f"The graph has a cycle: {' -> '.join(map(repr, error.args[1])):.400}.") from None
 
-    def _fit(self, rows: Sightings, alpha: float, limits: Limits, n_init: int, random_state: Any) -> Self:
+    def _fit(self, rows: TrainingData, alpha: float, limits: Limits, n_init: int, random_state: Any) -> Self:
         if alpha := check_number(alpha, "alpha", 0):
             warn_if_normalised(rows.weight, rows.count)
         outcome = reported(
@@ -207,15 +258,15 @@ class BayesianNetwork(Network):
         return self._replace_with(fitted, n_iter_=outcome.n_iter, converged_=outcome.converged)
 
     def _named_scopes(self) -> list[tuple[Hashable, ...]]:
-        return [(*own, name) for name, own in self._parents.items()]
+        return [(*its_parents, name) for name, its_parents in self._parents.items()]
 
     def _scopes(self) -> list[Scope]:
-        return [tuple(self._states.places[name] for name in scope) for scope in self._named_scopes()]
+        return [tuple(self._states.indices[name] for name in scope) for scope in self._named_scopes()]
 
     def _draw(self, row: Array, uniforms: Callable[[], Array], n: int) -> Array:
         """The ancestors of the evidence need inference. All others are drawn forward."""
         codes, factors = super()._draw(row, uniforms, n), self._engine.factors
-        for v in (self._states.places[name] for name in self._order):
+        for v in (self._states.indices[name] for name in self._order):
             if n and codes[v, 0] < 0:
                 given = np.zeros(n, INT64)
                 for parent in factors.scopes[v][:-1]:
@@ -239,6 +290,6 @@ class BayesianNetwork(Network):
         return Description(self._states.of, list(zip(self._named_scopes(), self._tables or (), strict=True)), True)
 
 
-def _scores(rows: Sightings, score: str, equivalent_sample_size: float) -> Scores:
+def _scores(rows: TrainingData, score: str, equivalent_sample_size: float) -> Scores:
     check_option(score, "score", SCORES)
     return Scores(rows, score, check_number(equivalent_sample_size, "equivalent_sample_size", 0, ends="()"))

@@ -11,6 +11,7 @@ from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
 from fastbayes._core.fitted import Fitted, held
 from fastbayes._core.priors import log_of
 from fastbayes._core.state import stored_array
+from fastbayes._core.typing import ByLabel, Label, Labels, RowsLike
 from fastbayes._input.gate import training_table
 from fastbayes._input.labelled import by_label
 from fastbayes._input.labels import check_alignment, encode_labels, sorted_classes
@@ -19,9 +20,9 @@ from fastbayes._input.values import as_array
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.graphs.base import Network
-from fastbayes.graphs.circuit import Question
-from fastbayes.graphs.engine import run
+from fastbayes.graphs.inference import run
 from fastbayes.graphs.states import evidence_table, is_record
+from fastbayes.graphs.variable_elimination import Question
 from fastbayes.models.base import ReadyMade
 from fastbayes.models.densities import ClassDensities, Columns, grid
 from fastbayes.models.generative import BuiltIn
@@ -58,20 +59,22 @@ class NetworkClassifier(ReadyMade, BuiltIn):
 
     _state: "ModelState[_NetworkDensities]"
 
-    def __init__(self, network: Network, target: Any, *, features: Any = None, priors: Any = None) -> None:
+    def __init__(
+        self, network: Network, target: Label, *, features: Labels | None = None, priors: ByLabel | None = None
+    ) -> None:
         self.network = network
         self.target = target
         self.features = features
         self.priors = priors
         if isinstance(network, Network) and network._factors is not None:
-            self._become(network, known=True)
+            self._set_state(network, known=True)
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the tables of a copy of the network, if it has none."""
         if not isinstance(self.network, Network):
             raise ValueError(f"network must be a BayesianNetwork or a MarkovNetwork; got {self.network!r:.80}.")
         if self.network._factors is not None:
-            self._become(self.network, known=True)._state.read(X)
+            self._set_state(self.network, known=True)._state.read(X)
             return self
         check_alignment(X, y=y, sample_weight=sample_weight)
         table = training_table(evidence_table(X, names := _features(self.network, self.target, self.features)))
@@ -84,7 +87,7 @@ class NetworkClassifier(ReadyMade, BuiltIn):
             for name, column in zip(shown, table.columns(list(shown.values()), factorized=True), strict=True)
         }
         network: Any = copy.copy(self.network)
-        return self._become(network.fit(columns | {self.target: classes[codes]}, sample_weight), known=False)
+        return self._set_state(network.fit(columns | {self.target: classes[codes]}, sample_weight), known=False)
 
     @Fitted
     def network_(self) -> Network:
@@ -95,10 +98,10 @@ class NetworkClassifier(ReadyMade, BuiltIn):
         tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
-    def _become(self, network: Network, known: bool, priors: Any = None) -> Self:
+    def _set_state(self, network: Network, known: bool, priors: Any = None) -> Self:
         view = _NetworkDensities(held(network, self), self.target, _features(network, self.target, self.features))
-        outline = FitMetadata(view.classes, view.chances, len(view.names), view.names, known, view.unsorted)
-        return self._set_densities(view, outline, None if priors is None else stored_array(priors, view.classes.shape))
+        metadata = FitMetadata(view.classes, view.probabilities, len(view.names), view.names, known, view.unsorted)
+        return self._set_densities(view, metadata, None if priors is None else stored_array(priors, view.classes.shape))
 
     def _unwrapped(self, X: Any) -> Any:
         return by_label(X) if is_record(X) else super()._unwrapped(X)
@@ -107,16 +110,16 @@ class NetworkClassifier(ReadyMade, BuiltIn):
         return {"network": self.network_, "known": self._state.metadata.known, "priors": self._state.priors}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._become(fitted["network"], fitted["known"], fitted["priors"])
+        self._set_state(fitted["network"], fitted["known"], fitted["priors"])
 
 
 def _features(network: Network, target: Any, features: Any) -> list[Hashable]:
     states = network._states
-    place = states.place(target)
-    places = [v for v in range(len(states.names)) if v != place] if features is None else states.many(features)
-    if not places or place in places or len(set(places)) < len(places):
+    position = states.position(target)
+    indices = [v for v in range(len(states.names)) if v != position] if features is None else states.many(features)
+    if not indices or position in indices or len(set(indices)) < len(indices):
         raise ValueError("features must be one or more distinct variables, and not the target.")
-    return [states.names[v] for v in places]
+    return [states.names[v] for v in indices]
 
 
 class _NetworkDensities(ClassDensities):
@@ -126,22 +129,22 @@ class _NetworkDensities(ClassDensities):
 
     def __init__(self, network: Network, target: Any, names: list[Hashable]) -> None:
         self.network, self.engine, self.states, self.names = network, network._engine, network._states, names
-        self.target, self.features = self.states.place(target), self.states.many(names)
-        self.classes, places = sorted_classes(
+        self.target, self.features = self.states.position(target), self.states.many(names)
+        self.classes, indices = sorted_classes(
             as_array(self.states.of[self.states.names[self.target]], "target"), "target"
         )
-        self.order, self.unsorted = np.argsort(places), bool((np.diff(places) < 0).any())
-        self.chances = np.array(list(network.query(target).values()))[self.order]
+        self.order, self.unsorted = np.argsort(indices), bool((np.diff(indices) < 0).any())
+        self.probabilities = np.array(list(network.query(target).values()))[self.order]
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
-        return _Scorer(self, log_weights, purpose)
+        return _NetworkScorer(self, log_weights, purpose)
 
     def read(self, X: Any, columns: Columns, model: str) -> Table:
         return self.states.encoded(evidence_table(X, self.names, model), self.features)
 
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
         row = np.full((len(self.states.names), 1), -1.0)
-        row[self.target] = self.order[k] if self.chances[k] else -1
+        row[self.target] = self.order[k] if self.probabilities[k] else -1
         return self.network._draw(row, lambda: rng.random((n, 1))[:, 0], n)[self.features].T.astype(FLOAT64)
 
     def decoded(self, rows: Array) -> Array:
@@ -153,29 +156,31 @@ class _NetworkDensities(ClassDensities):
         return grid([range(self.states.sizes[v]) for v in self.features], most)
 
 
-class _Scorer(Scorer):
+class _NetworkScorer(Scorer):
     def __init__(self, view: _NetworkDensities, log_weights: Array, purpose: Purpose) -> None:
         self.view, self.purpose, self.everything = view, purpose, frozenset(view.features)
         super().__init__(view.classes.size, len(view.features), FLOAT64, 8 * int(view.engine.factors.starts[-1]))
         self.scratch = 2 * len(view.states.names)
-        own = log_of(np.where(view.chances > 0, view.chances, 1.0)) + view.engine.log_partition
-        self.constants = (log_weights - own)[:, None]
+        log_network_priors = (
+            log_of(np.where(view.probabilities > 0, view.probabilities, 1.0)) + view.engine.log_partition
+        )
+        self.constants = (log_weights - log_network_priors)[:, None]
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
-        """Whole rows and rows with gaps each have one circuit, so that a row's neighbours change no bit."""
+        """Whole rows and rows with missing cells each have one circuit, so that a row's neighbours change no bit."""
         view, whole = self.view, (rows >= 0).all(axis=1)
         codes = np.full((len(view.states.names), len(rows)), -1.0)
         codes[view.features] = np.nan_to_num(rows.T, nan=-1.0)
         scores, targets = block[: self.classes, : len(rows)], ((view.target,),)
         for complete in (True, False):
-            if (places := np.flatnonzero(whole == complete)).size:
+            if (indices := np.flatnonzero(whole == complete)).size:
                 question = (
                     Question(targets, always=self.everything)
                     if complete
                     else Question(targets, sometimes=self.everything)
                 )
                 if not complete and view.engine.general is None:  # a large network needs all the pruning it can get
-                    question = view.engine.question(codes[:, places], targets[0])
-                out = run(view.engine.circuit(question), codes[:, places], logs=True, threads=False)
-                scores[:, places] = np.where(out[-1] > -np.inf, out[view.order] + out[-1], -np.inf) + self.constants
+                    question = view.engine.question(codes[:, indices], targets[0])
+                out = run(view.engine.circuit(question), codes[:, indices], logs=True, threads=False)
+                scores[:, indices] = np.where(out[-1] > -np.inf, out[view.order] + out[-1], -np.inf) + self.constants
         refuse_impossible(scores, self.purpose)

@@ -1,4 +1,4 @@
-"""Tables from rows: by counting, by EM, and for Markov networks by climbing the likelihood."""
+"""Parameter learning: by counting, by EM, and for Markov networks by climbing the likelihood."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from fastbayes._core.em import Limits, Outcome, best_of, progress_bar
 from fastbayes._core.priors import log_of
 from fastbayes._runtime.arrays import Array
 from fastbayes.graphs.factors import Factors, Scope
-from fastbayes.graphs.sightings import EncodedRows, Expectation, Sightings
+from fastbayes.graphs.training_data import EncodedRows, Expectation, TrainingData
 
 
 def normalised(counts: Array, alpha: float) -> Array:
@@ -19,10 +19,16 @@ def normalised(counts: Array, alpha: float) -> Array:
 
 
 def fit_tables(
-    rows: Sightings, scopes: list[Scope], given: list[Array] | None, alpha: float, limits: Limits, n_init: int, rng: Any
+    rows: TrainingData,
+    scopes: list[Scope],
+    given: list[Array] | None,
+    alpha: float,
+    limits: Limits,
+    n_init: int,
+    rng: Any,
 ) -> Outcome[list[Array]]:
-    """By counting; with gaps by EM, from the `given` tables or the counts of what is shown."""
-    tables, weight = [normalised(own, alpha) for own in rows.counts(scopes)], rows.weight
+    """By counting; with missing cells by EM, from the `given` tables or the counts of what is shown."""
+    tables, weight = [normalised(table_counts, alpha) for table_counts in rows.counts(scopes)], rows.weight
     if rows.always.all():
         return Outcome(tables, [0.0], True)
     hidden = rows.hidden
@@ -46,13 +52,15 @@ def fit_tables(
         factors = shapes.with_logs([log_of(table) for table in tables])
         counts, log_likelihood = expect(factors)
         prior = alpha * sum(table.sum() for table in factors.logs) if alpha else 0.0
-        return [normalised(own, alpha) for own in shapes.split(counts)], (log_likelihood + prior) / weight
+        return [normalised(table_counts, alpha) for table_counts in shapes.split(counts)], (
+            log_likelihood + prior
+        ) / weight
 
     return best_of(step, (start() for _ in range(n_init if hidden.any() and given is None else 1)), limits, "EM")
 
 
 def fit_potentials(
-    rows: Sightings, scopes: list[Scope], alpha: float, limits: Limits, rng: Any
+    rows: TrainingData, scopes: list[Scope], alpha: float, limits: Limits, rng: Any
 ) -> Outcome[list[Array]]:
     """The logs of the tables, by L-BFGS. The gradient is the expected counts given the rows, less with none."""
     nothing = EncodedRows(rows.states, np.full((rows.hidden.size, 1), -1, np.int32), np.ones(1))
@@ -64,8 +72,8 @@ def fit_potentials(
 
     def loss(logs: Array) -> tuple[float, Array]:
         factors = shapes.with_logs(shapes.split(logs))
-        (counts, log_likelihood), (chances, log_z) = given(factors), unseen(factors, nothing)
-        return log_z - (log_likelihood + even @ logs) / weight, chances - (counts + even) / weight
+        (counts, log_likelihood), (probabilities, log_z) = given(factors), unseen(factors, nothing)
+        return log_z - (log_likelihood + even @ logs) / weight, probabilities - (counts + even) / weight
 
     with progress_bar(limits.max_iter, "Markov potentials", limits.verbose) as bar:
 

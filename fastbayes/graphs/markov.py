@@ -1,14 +1,16 @@
 """Markov networks."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number, generator
 from fastbayes._core.em import Limits, reported
 from fastbayes._core.priors import log_of
 from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._core.typing import RandomState, Record, RowsLike
 from fastbayes._input.labelled import by_label
 from fastbayes._input.values import as_real, python_value
 from fastbayes._runtime.arrays import Array
@@ -16,8 +18,8 @@ from fastbayes.graphs.base import Network
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.formats.description import Description
 from fastbayes.graphs.learning import fit_potentials
-from fastbayes.graphs.sightings import Sightings
 from fastbayes.graphs.states import States, states_shown
+from fastbayes.graphs.training_data import TrainingData
 
 
 class MarkovNetwork(Network):
@@ -43,7 +45,7 @@ class MarkovNetwork(Network):
     (0.625, 32)
     """
 
-    def __init__(self, factors: Any, *, states: Any = None) -> None:
+    def __init__(self, factors: Record | Iterable[tuple[Any, Any]], *, states: Record | None = None) -> None:
         scopes, tables = _pairs(factors)
         if all(table is None for table in tables):
             self._build(scopes, None, states)
@@ -54,8 +56,18 @@ class MarkovNetwork(Network):
         self._build(scopes, [log_of(table) for table in arrays], states)
 
     @classmethod
-    def from_energies(cls, energies: Any, *, states: Any = None) -> Self:
-        """As the constructor, with each factor as exp(-energy). They may be of any size, and inf forbids a state."""
+    def from_energies(cls, energies: Record | Iterable[tuple[Any, Any]], *, states: Record | None = None) -> Self:
+        """As the constructor, with each factor as exp(-energy). They may be of any size, and inf forbids a state.
+
+        Parameters
+        ----------
+        energies : dict, or list of pairs
+            From a tuple of variables to a table with an axis for each.
+
+        Returns
+        -------
+        MarkovNetwork
+        """
         (scopes, tables), network = _pairs(energies), cls.__new__(cls)
         arrays, states = _ordered(scopes, tables, states, finite=False)
         logs = [-table for table in arrays]
@@ -66,21 +78,27 @@ class MarkovNetwork(Network):
 
     def fit(
         self,
-        frame: Any,
-        sample_weight: Any = None,
+        frame: RowsLike,
+        sample_weight: ArrayLike | None = None,
         *,
         alpha: float = 0.0,
         max_iter: int = 1000,
         tol: float = 1e-6,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> Self:
         """Learn the factors by maximum likelihood, which gives each the rows' marginal, to within `tol`.
 
         Empty cells and hidden variables are summed out. `alpha` adds that many rows, spread evenly over all states.
+
+        Parameters
+        ----------
+        alpha : float
+        tol : float
+            The largest difference between the marginals at which to stop.
         """
         limits = Limits.checked(max_iter, tol, verbose)
-        rows, alpha = Sightings(frame, self.variables, self._known, sample_weight), check_number(alpha, "alpha", 0)
+        rows, alpha = TrainingData(frame, self.variables, self._known, sample_weight), check_number(alpha, "alpha", 0)
         outcome = reported(fit_potentials(rows, self._numbered(), alpha, limits, generator(random_state)), "The fit")
         energies = [(scope, -table) for scope, table in zip(self._scopes, outcome.state, strict=True)]
         fitted = MarkovNetwork.from_energies(energies, states=rows.states.of)
@@ -121,7 +139,7 @@ class MarkovNetwork(Network):
             self._factors = Factors(sizes, self._numbered(), logs, False)
 
     def _numbered(self) -> list[Scope]:
-        return [tuple(self._states.places[name] for name in scope) for scope in self._scopes]
+        return [tuple(self._states.indices[name] for name in scope) for scope in self._scopes]
 
     def _named_scopes(self) -> list[tuple[Hashable, ...]]:
         return self._scopes

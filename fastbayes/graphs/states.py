@@ -62,34 +62,34 @@ class States:
                 raise ValueError(
                     f"{name!r} must have from 1 to {MOST_STATES} states, as a list or a count; got {given!r:.80}."
                 )
-            own = self.of[python_value(name)] = tuple(range(count) if given is count else map(python_value, given))
-            if len(set(own)) < count or any(map(is_missing, own)):
-                raise ValueError(f"The states of {name!r} must be distinct, and not missing; got {own!r:.200}.")
-        self.names, self.sizes = list(self.of), [len(own) for own in self.of.values()]
-        self.places = {name: place for place, name in enumerate(self.of)}
+            labels = self.of[python_value(name)] = tuple(range(count) if given is count else map(python_value, given))
+            if len(set(labels)) < count or any(map(is_missing, labels)):
+                raise ValueError(f"The states of {name!r} must be distinct, and not missing; got {labels!r:.200}.")
+        self.names, self.sizes = list(self.of), [len(labels) for labels in self.of.values()]
+        self.indices = {name: position for position, name in enumerate(self.of)}
 
     @cached_property
     def encoder(self) -> Encoder:
-        return _StateEncoder({v: np.fromiter(own, object) for v, own in enumerate(self.of.values())}, strict=True)
+        return _StateEncoder({v: np.fromiter(labels, object) for v, labels in enumerate(self.of.values())}, strict=True)
 
     @cached_property
-    def _spelled_places(self) -> dict[Any, int]:
+    def _spelled_indices(self) -> dict[Any, int]:
         return _with_spellings(self.names)
 
-    def place(self, name: Any) -> int:
+    def position(self, name: Any) -> int:
         try:
-            return self._spelled_places[name]
+            return self._spelled_indices[name]
         except (KeyError, TypeError):
             raise ValueError(not_among(name, self.names, "variables")) from None
 
     def many(self, names: Any) -> list[int]:
-        """The places of one variable or of several."""
+        """The indices of one variable or of several."""
         several = (
             isinstance(names, Iterable)
             and not isinstance(names, str)
             and not (isinstance(names, tuple) and names in self.of)
         )
-        return [self.place(name) for name in (names if several else [names])]
+        return [self.position(name) for name in (names if several else [names])]
 
     def code(self, v: int, value: Any) -> int:
         if type(value) is str and (known := self.encoder.index[v].get(value)) is not None:
@@ -116,19 +116,19 @@ class States:
         }
 
     def labels(self, v: int, codes: Array) -> Array:
-        own = self.of[self.names[v]]
+        labels = self.of[self.names[v]]
         return (
-            np.array(own)
-            if len(set(map(type, own))) == 1 and not isinstance(own[0], str | tuple)
-            else np.fromiter(own, object)
+            np.array(labels)
+            if len(set(map(type, labels))) == 1 and not isinstance(labels[0], str | tuple)
+            else np.fromiter(labels, object)
         )[codes]
 
     def encoded(self, table: Table, variables: Sequence[int] | None = None) -> Table:
         """The codes of these variables. By default of all, and then every column must be one."""
         names = table.names or ()
-        sources = {self._spelled_places.get(name): j for j, name in enumerate(names)}
+        sources = {self._spelled_indices.get(name): j for j, name in enumerate(names)}
         if variables is None or not sources.keys() >= set(variables):  # then a column of another name may be a slip
-            sources = {self.place(name): j for j, name in enumerate(names)}
+            sources = {self.position(name): j for j, name in enumerate(names)}
         variables = range(len(self.names)) if variables is None else variables
         return self.encoder.encode(table, np.array(variables), [sources.get(v) for v in variables])
 
@@ -163,12 +163,12 @@ def states_shown(table: Any, scope: Sequence[Hashable], argument: str) -> list[A
 def _with_spellings(names: Sequence[Any]) -> dict[Any, int]:
     """Each name's place, also under what a CSV reader makes of it: 1 for "1", and True for "TRUE"."""
     index: dict[Any, int] = {}
-    for place, name in enumerate(names):
+    for position, name in enumerate(names):
         other: Any = {"true": True, "false": False}.get(name.lower()) if isinstance(name, str) else str(name)
         with suppress(ValueError):
             other = float(name) if other is None else other
         if other is not None:
-            index[other] = -1 if other in index else place
-    return {name: place for name, place in index.items() if place >= 0} | {
-        name: place for place, name in enumerate(names)
+            index[other] = -1 if other in index else position
+    return {name: position for name, position in index.items() if position >= 0} | {
+        name: position for position, name in enumerate(names)
     }

@@ -1,4 +1,4 @@
-"""Finding a Bayesian network's graph from rows."""
+"""Structure learning: the Chow-Liu tree, and hill climbing with tabu search on BIC, AIC or BDeu."""
 
 import math
 from collections import deque
@@ -9,7 +9,7 @@ from scipy.special import gammaln, xlogy
 
 from fastbayes._core.counts import spanning_parents
 from fastbayes._runtime.arrays import Array
-from fastbayes.graphs.sightings import Sightings
+from fastbayes.graphs.training_data import TrainingData
 
 SCORES = ("bic", "aic", "bdeu")
 _LARGEST_TABLE, _PATIENCE = 1 << 20, 100
@@ -18,9 +18,10 @@ ParentSet = tuple[int, frozenset[int]]
 
 
 class Scores(dict[ParentSet, float]):
-    """Each family's term of a score; higher is better. With gaps, counts are scaled up to the weight of all rows."""
+    """Each family's term of a score; higher is better. With missing cells, counts are scaled up to the weight of all
+    rows."""
 
-    def __init__(self, rows: Sightings, kind: str, prior_weight: float) -> None:
+    def __init__(self, rows: TrainingData, kind: str, prior_weight: float) -> None:
         self.rows, self.kind, self.prior_weight, self.weight = rows, kind, prior_weight, float(rows.weight)
 
     def of(self, families: Iterable[ParentSet], largest: float = _LARGEST_TABLE) -> list[float]:
@@ -48,7 +49,7 @@ class Scores(dict[ParentSet, float]):
         return float(xlogy(cells, cells).sum() - xlogy(totals, totals).sum() - price * (counts.size - totals.size))
 
 
-def chow_liu(rows: Sightings) -> list[frozenset[int]]:
+def chow_liu(rows: TrainingData) -> list[frozenset[int]]:
     """Each variable's parents in the tree of highest likelihood."""
     scores, count = Scores(rows, "likelihood", 0), rows.hidden.size
     gains = np.zeros((count, count))
@@ -67,9 +68,9 @@ def hill_climb(scores: Scores, most_parents: int) -> list[frozenset[int]]:
 
     def rescore(v: int) -> None:
         others = [u for u in range(count) if u != v and (u in parents[v] or len(parents[v]) < most_parents)]
-        own, *changed = scores.of([(v, parents[v]), *((v, parents[v] ^ {u}) for u in others)])
+        undoing, *changed = scores.of([(v, parents[v]), *((v, parents[v] ^ {u}) for u in others)])
         gains[:, v] = -math.inf
-        gains[others, v] = np.subtract(changed, own)
+        gains[others, v] = np.subtract(changed, undoing)
 
     for v in range(count):
         rescore(v)
@@ -80,8 +81,8 @@ def hill_climb(scores: Scores, most_parents: int) -> list[frozenset[int]]:
         moves = np.stack([np.where(reach.T, -math.inf, gains), np.where(edges, gains + gains.T, -math.inf)])
         moves[1, edges.astype(np.float32) @ reach > 0] = -math.inf  # another path would become a cycle
         for u, v in recent:
-            own = moves[:, [u, v], [v, u]]
-            moves[:, [u, v], [v, u]] = np.where(lead + own > rounding, own, -math.inf)
+            undoing = moves[:, [u, v], [v, u]]
+            moves[:, [u, v], [v, u]] = np.where(lead + undoing > rounding, undoing, -math.inf)
         if (gain := moves.max()) == -math.inf:
             break
         reverses, u, v = np.argwhere(moves >= gain - rounding)[0].tolist()

@@ -13,6 +13,7 @@ from fastbayes._core.fitted import Fitted
 from fastbayes._core.results import score_table, to_log_posteriors, to_posteriors
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import Estimator
+from fastbayes._core.typing import ByLabel, RowsLike
 from fastbayes._input.containers import unwrapped_rows
 from fastbayes._input.labelled import LabelledVector, by_label, indices_of
 from fastbayes._input.labels import distinct_labels, encode_labels, labels_and_weights, sorted_classes
@@ -73,38 +74,62 @@ class Classifier(ClassifierMixin, Model):
         return self._state.metadata.labelled(self._state.priors)
 
     @rowwise
-    def predict(self, X: Any, noise_var: Any = None) -> Array:
-        """The most probable class of each row: shape (rows,). An exact tie goes to the first class."""
+    def predict(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """The most probable class of each row. An exact tie goes to the first class.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         table, state = self._read_noisy(X, noise_var)
         return state.chooser.best(table, state.scorers[table.dtype, _POSTERIOR])
 
     @rowwise
-    def predict_proba(self, X: Any, noise_var: Any = None) -> Array:
-        """P(class | x), proportional to prior * density: shape (rows, classes), float32 for float32 input."""
+    def predict_proba(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """P(class | x), proportional to prior * density, float32 for float32 input.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         table, state = self._read_noisy(X, noise_var)
         return score_table(table, state.scorers[table.dtype, _POSTERIOR], to_posteriors)
 
     @rowwise
-    def predict_log_proba(self, X: Any, noise_var: Any = None) -> Array:
-        """ln P(class | x): shape (rows, classes). It stays right where the probability itself underflows."""
+    def predict_log_proba(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """ln P(class | x). It stays right where the probability itself underflows.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         table, state = self._read_noisy(X, noise_var)
         return score_table(table, state.scorers[table.dtype, _POSTERIOR], to_log_posteriors)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The weighted share of rows whose class is predicted rightly."""
+    def score(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted share of rows whose class is predicted rightly.
+
+        Returns
+        -------
+        float
+        """
         y, weights, n_rows = labels_and_weights(X, y, sample_weight)
         predicted, (classes, codes) = self.predict(X).ravel(), encode_labels(y, n_rows)
         if (classes.dtype.kind in "fiub") != (self.classes_.dtype.kind in "fiub"):
             indices_of(classes.tolist(), self.classes_, "y")  # text against numbers is a mistake, not a score of 0
         return float(np.average(classes[codes] == predicted, weights=weights))
 
-    def with_priors(self, priors: Any) -> Self:
+    def with_priors(self, priors: ByLabel) -> Self:
         """A new model with other priors and the same densities; nothing is refitted.
 
         Parameters
         ----------
         priors : array of shape (classes,), dict or None
             In the order of `classes_`, or by label. None gives the training frequencies.
+
+        Returns
+        -------
+        model
         """
         self._check_fitted()
         model = self._with_state(self._state.replace(priors=self._state.metadata.checked_priors(priors)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from fastbayes._core.blocks import Densities, Purpose, Scorer
 from fastbayes._input.gate import as_table
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array, DType
-
-if TYPE_CHECKING:
-    from fastbayes.models.gaussian.parts import GaussianParts
+from fastbayes.models.gaussian.components import MixtureComponents
 
 
 class ClassScores:
@@ -39,7 +37,7 @@ class ClassDensities(ClassScores):
 
     can_sample = True
     is_discrete = False  # some column has point masses, so quadrature does not apply
-    components: "GaussianParts | None" = None  # the Gaussians that the classes are made of, if they are
+    components: "MixtureComponents | None" = None  # the Gaussians that the classes are made of, if they are
 
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
         """n rows of class number k, as the scorers take them. `rng` is a NumPy generator or a `QuasiRandom`."""

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_count
-from fastbayes._core.data import labelled_batch
+from fastbayes._core.training_data import labelled_batch
+from fastbayes._core.typing import ByLabel, Record, RowsLike
 from fastbayes._input.labelled import by_label
 from fastbayes._runtime.arrays import Array, DType
 from fastbayes._runtime.threads import MAX_THREADS
 from fastbayes.models.base import ReadyMade
 from fastbayes.models.densities import ClassDensities, grid
-from fastbayes.models.foreign import Marginal
+from fastbayes.models.distributions import Marginal
 from fastbayes.models.generative import BuiltIn, CallbackScorer
 from fastbayes.models.state import FitMetadata, ModelState
 
@@ -48,7 +49,12 @@ class DensityClassifier(ReadyMade, BuiltIn):
     _state: "ModelState[_GivenDensities]"
 
     def __init__(
-        self, densities: Any, priors: Any = None, *, classes: ArrayLike | None = None, n_features: int | None = None
+        self,
+        densities: Sequence[Any] | Record,
+        priors: ByLabel | None = None,
+        *,
+        classes: ArrayLike | None = None,
+        n_features: int | None = None,
     ) -> None:
         self.densities = densities
         self.priors = priors
@@ -56,8 +62,13 @@ class DensityClassifier(ReadyMade, BuiltIn):
         self.n_features = n_features
         self._build(densities, priors)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Check the arguments, and note the names of the columns. Nothing is estimated."""
+    def fit(self, X: RowsLike, y: RowsLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Check the arguments, and note the names of the columns. Nothing is estimated.
+
+        Parameters
+        ----------
+        y : array of shape (rows,) or None
+        """
         table = self._read(X) if y is None else labelled_batch(X, y, sample_weight, self._read)[0].table
         return self._set_densities(
             self._state.densities, self._state.metadata._replace(names=table.names), self._state.priors
@@ -122,7 +133,7 @@ class _GivenDensities(ClassDensities):
     def outcomes(self, most: int) -> Array | None:
         axes: list[Array] = []
         for factors in self.by_column:
-            values = [own for factor in factors if (own := factor.outcomes(most)) is not None]
+            values = [listed for factor in factors if (listed := factor.outcomes(most)) is not None]
             if len(values) < len(factors):
                 return None
             axes.append(np.unique(np.concatenate(values)))

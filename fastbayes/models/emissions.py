@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from fastbayes._core.blocks import Densities
 from fastbayes._core.covariance_types import DIAGONAL
-from fastbayes._core.data import Batch
+from fastbayes._core.training_data import Batch
 from fastbayes._input.gate import column_names, training_table
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
@@ -19,8 +19,8 @@ from fastbayes.models.adapter import unfrozen
 from fastbayes.models.base import ReadyMade, state_of, with_names
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.generative import BuiltIn, GenerativeClassifier, all_rows
-from fastbayes.models.mixtures.components import Setting
-from fastbayes.models.mixtures.starts import Sample
+from fastbayes.models.mixtures.kmeans import Sample
+from fastbayes.models.mixtures.m_step import Setting
 from fastbayes.models.state import FitMetadata
 
 
@@ -31,7 +31,7 @@ class Emissions(NamedTuple):
     state: Any  # the learner's own
 
 
-class Learner(ABC):
+class EmissionTrainer(ABC):
     @abstractmethod
     def start(self, rng: np.random.Generator) -> Emissions:
         """The given emissions if there are any, else random ones."""
@@ -44,7 +44,7 @@ class Learner(ABC):
 
 
 @singledispatch
-def emission_trainer(model: Any, X: Any, states: int) -> Learner:
+def emission_trainer(model: Any, X: Any, states: int) -> EmissionTrainer:
     """Each of our models that can be trained registers its own. A user's is trained through `fit_densities`."""
     if isinstance(model, FrozenEstimator | ReadyMade):
         return _Fixed(unfrozen(model), X)
@@ -53,7 +53,7 @@ def emission_trainer(model: Any, X: Any, states: int) -> Learner:
     return _UserEmissions(model, X, states)
 
 
-class _Fixed(Learner):
+class _Fixed(EmissionTrainer):
     def __init__(self, model: GenerativeClassifier, X: Any) -> None:
         state = state_of(model)
         self.given = Emissions(state.densities, training_table(state.read(X)), 0.0, with_names(model, column_names(X)))
@@ -68,7 +68,7 @@ class _Fixed(Learner):
         return emissions.state
 
 
-class _UserEmissions(Learner):
+class _UserEmissions(EmissionTrainer):
     def __init__(self, model: GenerativeClassifier, X: Any, states: int) -> None:
         self.given, self.table = model, training_table(model._read(X) if model._learned else X)
         self.rows, classes = all_rows(self.table), model.classes_ if model._learned else np.arange(states)

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
 from fastbayes._core.checks import check_count, generator
-from fastbayes._core.data import labelled_batch
 from fastbayes._core.fitted import guarded
 from fastbayes._core.quasi import pseudo_random
 from fastbayes._core.results import score_table
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.training_data import labelled_batch
+from fastbayes._core.typing import ByLabel, RandomState, RowsLike
 from fastbayes._input.containers import refuse_lazy
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError, refuse_infinity
@@ -23,7 +24,7 @@ from fastbayes._runtime.arrays import FLOAT64, Array, DType, read_only
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.base import Classifier, state_of
 from fastbayes.models.densities import ClassDensities, ClassScores
-from fastbayes.models.foreign import HIGHEST_LOG_DENSITY
+from fastbayes.models.distributions import HIGHEST_LOG_DENSITY
 from fastbayes.models.state import FitMetadata
 
 _PYTHON_COST, _CHECKED_ROWS = 400, 256
@@ -56,7 +57,7 @@ class GenerativeClassifier(Classifier):
     ['short', 'long']
     """
 
-    def __init__(self, *, priors: Any = None) -> None:
+    def __init__(self, *, priors: ByLabel | None = None) -> None:
         self.priors = priors
 
     def fit_densities(self, X: Array, weights: Array) -> None:
@@ -101,7 +102,7 @@ class GenerativeClassifier(Classifier):
         """
         raise ValueError(f"{type(self).__name__} cannot be sampled: it does not define sample_class(k, n, rng).")
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the densities from labelled rows."""
         refuse_lazy(X, "X")
         (table, codes, weights), classes = labelled_batch(X, y, sample_weight)
@@ -114,13 +115,24 @@ class GenerativeClassifier(Classifier):
         return self._fit_weighted(rows, members, metadata)
 
     @rowwise
-    def log_likelihood(self, X: Any, noise_var: Any = None) -> Array:
-        """ln p(x | class) with every constant: shape (rows, classes). Missing cells are integrated out."""
+    def log_likelihood(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """ln p(x | class) with every constant. Missing cells are integrated out.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         table, state = self._read_noisy(X, noise_var)
         return score_table(table, state.unweighted[table.dtype, Purpose.DENSITY])
 
-    def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
-        """Draw n labelled rows: X of shape (n, features), and y of shape (n,) drawn from `priors_`."""
+    def sample(self, n: int, random_state: RandomState = None) -> tuple[Array, Array]:
+        """Draw n labelled rows: X of shape (n, features), and y of shape (n,) drawn from `priors_`.
+
+        Returns
+        -------
+        X : array of shape (n, d)
+        y : array of shape (n,)
+        """
         return state_of(self).sample(check_count(n, "n", 0), generator(random_state))
 
     def _fit_weighted(self, rows: Array, weights: Array, metadata: FitMetadata) -> Self:
@@ -135,12 +147,12 @@ class GenerativeClassifier(Classifier):
         return self._set_user_fit(learned, metadata, None)
 
     def _set_user_fit(self, learned: dict[str, Any], metadata: FitMetadata, priors: Array | None) -> Self:
-        own = copy.copy(self)._set_densities(ClassScores(), metadata, priors, **learned)
-        return self._set_densities(_UserDensities(own, metadata), metadata, priors, **guarded(learned))
+        twin = copy.copy(self)._set_densities(ClassScores(), metadata, priors, **learned)
+        return self._set_densities(_UserDensities(twin, metadata), metadata, priors, **guarded(learned))
 
     def _export(self) -> dict[str, Any]:
-        own = vars(self._state.densities.model)
-        learned = {name: own[name] for name in own["_learned"] if name not in _BASE_ATTRIBUTES}
+        attributes = vars(self._state.densities.model)
+        learned = {name: attributes[name] for name in attributes["_learned"] if name not in _BASE_ATTRIBUTES}
         return super()._export() | {"learned": learned}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
@@ -154,14 +166,37 @@ class BuiltIn(GenerativeClassifier):
     """One of our models. Its densities fill blocks of scores directly, and the three methods follow from them."""
 
     def fit_densities(self, X: Array, weights: Array) -> None:
+        """Fit to rows that each class has a share of. The classes are then 0, 1, ...
+
+        Parameters
+        ----------
+        weights : array of shape (rows, classes)
+        """
         rows, classes = np.nonzero(weights)
         self.fit(X[rows], classes, weights[rows, classes])
 
     def log_densities(self, X: Array) -> Array:
+        """The same as `log_likelihood`, in float64.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         table = state_of(self).read(X)
         return score_table(table, self._state.unweighted[FLOAT64, Purpose.DENSITY], dtype=FLOAT64)
 
     def sample_class(self, k: int, n: int, rng: np.random.Generator) -> Array:
+        """Draw n rows of the class with the index k in `classes_`.
+
+        Parameters
+        ----------
+        k : int
+        rng : NumPy generator
+
+        Returns
+        -------
+        array of shape (n, d)
+        """
         return state_of(self).sample_rows(np.full(n, range(self.classes_.size)[k]), rng)
 
     def _export(self) -> dict[str, Any]:

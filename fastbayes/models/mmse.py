@@ -1,11 +1,13 @@
-"""The posterior of a Gaussian quantity that is seen through a linear map and Gaussian noise."""
+"""The linear minimum mean squared error (MMSE) estimate: the Gaussian posterior, as in a Kalman update."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.subspace import rank_tolerance
+from fastbayes._core.typing import RowsLike
+from fastbayes._input.containers import shape_of
 from fastbayes._input.gate import as_table
 from fastbayes._input.values import CellError, as_array, as_real, refuse_infinity
 from fastbayes._runtime.arrays import FLOAT64, Array
@@ -27,7 +29,7 @@ class LinearPosterior(NamedTuple):
 
 
 def mmse_estimate(
-    observations: Any, *, design: ArrayLike, noise_cov: ArrayLike, prior_mean: ArrayLike, prior_cov: ArrayLike
+    observations: RowsLike, *, design: ArrayLike, noise_cov: ArrayLike, prior_mean: ArrayLike, prior_cov: ArrayLike
 ) -> LinearPosterior:
     """The least mean squared error estimate of x ~ N(m, P) from y = H x + N(0, R).
 
@@ -61,7 +63,7 @@ def mmse_estimate(
     noise, mean = check_noise(noise_cov, n, "noise_cov"), np.broadcast_to(mean, p)
     unit, variances, axes = _decorrelated(check_noise(prior_cov, p, "prior_cov"))
     root = unit[:, None] * (np.eye(p) if axes is None else axes) * np.sqrt(variances)
-    if n > 1 and np.ndim(observations) == 1:
+    if n > 1 and len(shape_of(observations)) == 1:
         observations = as_array(observations, "observations")[None]
     table = as_table(observations, argument="observations", one_column=n == 1)
     if table.n_columns != n:
@@ -83,8 +85,8 @@ def mmse_estimate(
         patterns, which = np.unique(~np.isnan(surprises), axis=0, return_inverse=True)
         groups = np.split(np.argsort(which.ravel()), np.cumsum(np.bincount(which.ravel()))[:-1])
         for seen, rows in zip(patterns, groups, strict=True):
-            own, covariances[start + rows] = _update(root, matrix[seen], noise[np.ix_(*[seen] * noise.ndim)])
-            out[start + rows] = surprises[rows][:, seen] @ own.T + mean
+            step_gain, covariances[start + rows] = _update(root, matrix[seen], noise[np.ix_(*[seen] * noise.ndim)])
+            out[start + rows] = surprises[rows][:, seen] @ step_gain.T + mean
     return LinearPosterior(out, covariances)
 
 
@@ -104,18 +106,18 @@ def _update(root: Array, design: Array, noise: Array) -> tuple[Array, Array]:
     design = design / unit[:, None] if axes is None else axes.T @ (design / unit[:, None])
     gain = np.zeros(design.T.shape)
     for exact in (True, False):  # noiseless measurements first: they remove directions
-        lines = np.flatnonzero((variances == 0) == exact)
-        if lines.size == 0:
+        measured = np.flatnonzero((variances == 0) == exact)
+        if measured.size == 0:
             continue
-        seen = design[lines] @ root
-        scale = np.linalg.norm(seen, axis=1) if exact else np.sqrt(variances[lines])
+        seen = design[measured] @ root
+        scale = np.linalg.norm(seen, axis=1) if exact else np.sqrt(variances[measured])
         scale[scale == 0] = 1.0
-        left, sizes, right = np.linalg.svd(seen / scale[:, None], full_matrices=lines.size < len(root))
+        left, sizes, right = np.linalg.svd(seen / scale[:, None], full_matrices=measured.size < len(root))
         sizes = np.where(sizes > 1e-15 * max(seen.shape) * sizes[0], sizes, 0.0)
         squares = sizes**2 + (sizes == 0 if exact else 1.0)
         root = root @ right.T
-        own = (root[:, : sizes.size] * (sizes / squares)) @ left.T / scale
-        gain -= own @ design[lines] @ gain
-        gain[:, lines] += own
+        step_gain = (root[:, : sizes.size] * (sizes / squares)) @ left.T / scale
+        gain -= step_gain @ design[measured] @ gain
+        gain[:, measured] += step_gain
         root[:, : sizes.size] *= sizes == 0 if exact else 1 / np.sqrt(squares)
     return (gain if axes is None else gain @ axes.T) / unit, root @ root.T

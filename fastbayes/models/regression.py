@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 
 from fastbayes._core.checks import check_count, check_option
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.typing import RowsLike
 from fastbayes._input.containers import unwrapped_rows
 from fastbayes._input.gate import as_table, column_names
 from fastbayes._input.labels import labels_and_weights
@@ -35,16 +36,33 @@ class Regressor(RegressorMixin, Model):
     _columns: Layout
 
     @rowwise
-    def predict(self, X: Any, loss: str = "squared") -> Array:
-        """The mean of y given x for the "squared" loss, or the median for the "absolute": shaped like y."""
+    def predict(self, X: RowsLike, loss: str = "squared") -> Array:
+        """The mean of y given x for the "squared" loss, or the median for the "absolute": shaped like y.
+
+        Parameters
+        ----------
+        loss : {"squared", "absolute"}
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, targets)
+        """
         check_option(loss, "loss", ("squared", "absolute"))
         return self.predict_quantile(X, 0.5) if loss == "absolute" else self._shaped(self._means(self._read(X)))
 
     @rowwise
-    def predict_quantile(self, X: Any, q: ArrayLike) -> Array:
+    def predict_quantile(self, X: RowsLike, q: ArrayLike) -> Array:
         """The q quantile of y given x: the best answer when too low costs q a unit, and too high 1 - q.
 
         It is shaped like y. A list of q adds a last axis.
+
+        Parameters
+        ----------
+        q : float, or list of floats
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, targets), then the shape of q
         """
         table, levels = self._read(X), as_real(q, "q")
         if levels.ndim > 1 or levels.size == 0 or ((levels < 0) | (levels > 1)).any():
@@ -52,8 +70,17 @@ class Regressor(RegressorMixin, Model):
         result = self._quantiles(table, levels.ravel()).reshape(table.n_rows, self._columns.n_targets, *levels.shape)
         return self._shaped(result)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination of the means, averaged over the targets."""
+    def score(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination of the means, averaged over the targets.
+
+        Parameters
+        ----------
+        y : array of shape (rows,) or (rows, targets)
+
+        Returns
+        -------
+        float
+        """
         from sklearn.metrics import r2_score  # slow to import
 
         y, weights, n_rows = labels_and_weights(X, y, sample_weight)

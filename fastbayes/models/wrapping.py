@@ -68,7 +68,12 @@ class Wrapper(MetaEstimatorMixin, Adapted):
         return self._adapter.estimator
 
     def get_metadata_routing(self) -> Any:
-        """What this estimator asks of scikit-learn's metadata routing, with what the wrapped one asks for its fit."""
+        """What this estimator asks of scikit-learn's metadata routing, with what the wrapped one asks for its fit.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+        """
         router = _Router(type(self).__name__).add_self_request(self)
         return router.add(estimator=self.estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
 

@@ -1,5 +1,7 @@
 """Pictures of models, rules and their errors. Each function draws on `ax`, or a new figure, and returns the axes."""
 
+from fastbayes._core.docstrings import complete_docstrings
+
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
@@ -21,3 +23,6 @@ __all__ = [
     "risk_curve",
     "roc",
 ]
+
+for _name in __all__:
+    complete_docstrings(globals()[_name])

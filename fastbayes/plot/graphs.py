@@ -8,14 +8,23 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
+from fastbayes._core.typing import HasShape, Record
 from fastbayes.graphs.base import Network, observed_variables
 from fastbayes.plot.style import GREY, MARK, PLAIN, axes, colour
 
 _WIDTH, _LINE, _MOST_STATES, _MOST_LETTERS = 0.8, 0.13, 6, 18
 
 
-def network(model: Network, evidence: Any = None, *, ax: Axes | None = None) -> Axes:
+def network(model: Network, evidence: Record | HasShape | None = None, *, ax: Axes | None = None) -> Axes:
     """Each variable as a box with bars for its marginal given the evidence. Observed variables have another colour.
+
+    Parameters
+    ----------
+    model : BayesianNetwork or MarkovNetwork
+
+    Returns
+    -------
+    matplotlib axes
 
     Examples
     --------
@@ -27,34 +36,36 @@ def network(model: Network, evidence: Any = None, *, ax: Axes | None = None) -> 
     observed = observed_variables(model, evidence)
     pitch = _LINE * (min(max(map(len, beliefs.values())), _MOST_STATES) + 1) + 0.3
     spots, routes = _layout(graph)
-    places = {name: (x, -pitch * depth) for name, (x, depth) in spots.items()}
-    low, high = np.min(list(places.values()), axis=0), np.max(list(places.values()), axis=0)
+    indices = {name: (x, -pitch * depth) for name, (x, depth) in spots.items()}
+    low, high = np.min(list(indices.values()), axis=0), np.max(list(indices.values()), axis=0)
     limits = np.array([low - [0.5, pitch - 0.2], high + np.array([0.5, 0.1])])
-    own, ax = ax is None, axes(ax)
-    if own:
+    new_figure, ax = ax is None, axes(ax)
+    if new_figure:
         ax.figure.set_size_inches(*np.clip(1.5 * np.ptp(limits, axis=0), 1.5, 40))  # type: ignore[union-attr]
     inches = np.array(ax.get_position().size) * ax.figure.bbox.size / ax.figure.dpi
     text = {"fontsize": min(6.5 * (inches / np.ptp(limits, axis=0)).min(), 10), "va": "center", "zorder": 4, **PLAIN}
     boxes: dict[Any, Any] = {}
-    for seen, (name, chances) in zip(observed, beliefs.items(), strict=True):
+    for seen, (name, probabilities) in zip(observed, beliefs.items(), strict=True):
         shown = (
-            list(chances) if len(chances) <= _MOST_STATES else sorted(chances, key=lambda s: -chances[s])[:_MOST_STATES]
+            list(probabilities)
+            if len(probabilities) <= _MOST_STATES
+            else sorted(probabilities, key=lambda s: -probabilities[s])[:_MOST_STATES]
         )
-        (x, top), height = places[name], _LINE * (len(shown) + 1)
+        (x, top), height = indices[name], _LINE * (len(shown) + 1)
         left = x - _WIDTH / 2
         boxes[name] = ax.add_patch(
             Rectangle((left, top - height), _WIDTH, height, fc="white", ec=MARK, lw=0.8, zorder=2)
         )
         ax.text(x, top - _LINE / 2, _short(name), ha="center", weight="bold", **text)
         for line, state in enumerate(shown, 2):
-            bar = (left, top - _LINE * (line - 0.1)), _WIDTH * chances[state], 0.8 * _LINE
+            bar = (left, top - _LINE * (line - 0.1)), _WIDTH * probabilities[state], 0.8 * _LINE
             ax.add_patch(Rectangle(*bar, fc=colour(int(seen), 2), alpha=0.45, zorder=3))
             ax.text(left + 0.02, top - _LINE * (line - 0.5), _short(state), **text)
-            ax.text(left + _WIDTH - 0.02, top - _LINE * (line - 0.5), f"{chances[state]:.2f}", ha="right", **text)
+            ax.text(left + _WIDTH - 0.02, top - _LINE * (line - 0.5), f"{probabilities[state]:.2f}", ha="right", **text)
     for a, *between, b in routes:
-        passing = [(places[stop][0], places[stop][1] - drop) for stop in between for drop in (0, pitch - 0.3)]
+        passing = [(indices[stop][0], indices[stop][1] - drop) for stop in between for drop in (0, pitch - 0.3)]
         style = {"arrowstyle": "-|>" if graph.is_directed() else "-", "patchA": boxes[a], "patchB": boxes[b]}
-        (x, top), end = places[a], places[b]
+        (x, top), end = indices[a], indices[b]
         if top == end[1]:
             arrow = FancyArrowPatch(
                 boxes[a].get_center(), boxes[b].get_center(), connectionstyle="arc3,rad=0.6", **style
@@ -90,8 +101,8 @@ def _layout(graph: Any) -> tuple[dict[Any, tuple[float, int]], list[list[Any]]]:
         nx.add_path(routed, routes[-1])
         for depth, stop in enumerate(routes[-1][1:-1], depths[a] + 1):
             layers[depth].append(stop)
-    across = {name: place - (len(layer) - 1) / 2 for layer in layers for place, name in enumerate(layer)}
+    across = {name: position - (len(layer) - 1) / 2 for layer in layers for position, name in enumerate(layer)}
     for layer in [*layers, *layers[::-1]] * 3:
         layer.sort(key=lambda name: np.mean([across[other] for other in routed[name]] or [0]))
-        across.update({name: place - (len(layer) - 1) / 2 for place, name in enumerate(layer)})
+        across.update({name: position - (len(layer) - 1) / 2 for position, name in enumerate(layer)})
     return {name: (across[name], depth) for depth, layer in enumerate(layers) for name in layer}, routes

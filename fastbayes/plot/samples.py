@@ -1,18 +1,21 @@
 """Pictures of errors that were counted on a sample, by nearest neighbours."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from fastbayes._core.typing import ProbabilisticClassifier
 from fastbayes.analysis.cover_hart import BayesErrorBounds
 from fastbayes.models.adapter import Decides, adapter_of, unfrozen
 from fastbayes.plot.style import MARK, axes, label_axes, legend
 
 
-def neighbors(model: Any, *, ax: Axes | None = None) -> Axes:
+def neighbors(model: ProbabilisticClassifier, *, ax: Axes | None = None) -> Axes:
     """The leave-one-out error against k, for a model fitted with `n_neighbors="auto"`.
+
+    Returns
+    -------
+    matplotlib axes
 
     Examples
     --------
@@ -34,6 +37,14 @@ def neighbors(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def error_bounds(bounds: BayesErrorBounds, *, ax: Axes | None = None) -> Axes:
     """How the result of `estimate_bayes_error` moves with the sample size. Trust the lower curve once it is level.
+
+    Parameters
+    ----------
+    bounds : BayesErrorBounds
+
+    Returns
+    -------
+    matplotlib axes
 
     Examples
     --------

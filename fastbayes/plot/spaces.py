@@ -1,5 +1,6 @@
 """Pictures of the feature space, in one and two dimensions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.patches import Ellipse, Patch
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.policy import Policy
 from fastbayes._core.results import score_table
+from fastbayes._core.typing import ProbabilisticClassifier, RowsLike
 from fastbayes._input.gate import as_table
 from fastbayes._input.labels import class_indices
 from fastbayes._runtime.arrays import FLOAT64, Array
@@ -23,23 +25,25 @@ _PIXELS = 600
 
 
 class _Subject(NamedTuple):
-    source: ClassifierAdapter
+    adapter: ClassifierAdapter
     policy: Policy
     actions: list[Any]
     colours: list[Any]  # of the classes, then of the actions
 
 
 def _subject(model_or_rule: Any) -> _Subject:
-    source, policy, labels, _ = decision_of(model_or_rule)
-    source.check_independent("this picture")
+    adapter, policy, labels, _ = decision_of(model_or_rule)
+    adapter.check_independent("this picture")
     actions = labels.tolist()
     policy, table = max(policy.variants(), key=lambda variant: variant[0])[1], policy.table()
     # An action takes the colour of the one class that it is best for; others get colours of their own.
-    classes, best = source.classes.size, table[:, : len(actions) - policy.rejects].argmin(axis=1).tolist()
+    classes, best = adapter.classes.size, table[:, : len(actions) - policy.rejects].argmin(axis=1).tolist()
     others = [a for a in range(len(actions) - policy.rejects) if best.count(a) != 1]
-    places = [classes + others.index(a) if a in others else best.index(a) for a in range(len(actions) - policy.rejects)]
-    colours = [colour(place, classes + len(others)) for place in [*range(classes), *places]]
-    return _Subject(source, policy, actions, colours + [GREY] * policy.rejects)
+    indices = [
+        classes + others.index(a) if a in others else best.index(a) for a in range(len(actions) - policy.rejects)
+    ]
+    colours = [colour(position, classes + len(others)) for position in [*range(classes), *indices]]
+    return _Subject(adapter, policy, actions, colours + [GREY] * policy.rejects)
 
 
 def _extent(model: GenerativeState) -> Array:
@@ -62,12 +66,22 @@ def _padded(points: Array) -> Array:
     return np.array([low - margin, high + margin])
 
 
-def _names(source: ClassifierAdapter, default: list[str]) -> list[str]:
-    return list(map(str, source.names or default))
+def _names(adapter: ClassifierAdapter, default: list[str]) -> list[str]:
+    return list(map(str, adapter.names or default))
 
 
-def densities(model_or_rule: Any, *, limits: tuple[float, float] | None = None, ax: Axes | None = None) -> Axes:
+def densities(
+    model_or_rule: ProbabilisticClassifier, *, limits: tuple[float, float] | None = None, ax: Axes | None = None
+) -> Axes:
     """Prior times density for each class of a one-dimensional model, shaded where that class gets the wrong action.
+
+    Parameters
+    ----------
+    limits : (left, right) or None
+
+    Returns
+    -------
+    matplotlib axes
 
     Examples
     --------
@@ -82,7 +96,7 @@ def densities(model_or_rule: Any, *, limits: tuple[float, float] | None = None, 
     outcomes = model.densities.outcomes(1 << 20) if model.densities.is_discrete else None
     x = x if outcomes is None else outcomes[(outcomes >= low) & (outcomes <= high)]
     logs = model.log_densities(x[:, None])
-    actions, table = Problem(subject.source).actions(subject.policy, x[:, None], logs)[0], subject.policy.table()
+    actions, table = Problem(subject.adapter).actions(subject.policy, x[:, None], logs)[0], subject.policy.table()
     rejected = subject.policy.rejects & (actions == len(subject.actions) - 1)
     handles: list[Any] = []
     step: Any = None if outcomes is None else "mid"
@@ -92,24 +106,39 @@ def densities(model_or_rule: Any, *, limits: tuple[float, float] | None = None, 
         wrong = (table[k, actions] > table[k].min()) & ~rejected
         ax.fill_between(x, heights * wrong, color=subject.colours[k], alpha=0.45, linewidth=0, step=step)
     seen = np.isfinite(logs.max(axis=0))
-    for place in np.flatnonzero((np.diff(actions) != 0) & seen[1:] & seen[:-1]):
-        ax.axvline(x[place : place + 2].mean(), color=MARK, linewidth=0.8, linestyle="--")
+    for position in np.flatnonzero((np.diff(actions) != 0) & seen[1:] & seen[:-1]):
+        ax.axvline(x[position : position + 2].mean(), color=MARK, linewidth=0.8, linestyle="--")
     handles, labels = [*handles, Patch(color=GREY, alpha=0.7, linewidth=0)], [*model.classes.tolist(), "wrong action"]
     if subject.policy.rejects:
         band: dict[str, Any] = {"facecolor": "none", "edgecolor": "#cccccc", "hatch": "//", "linewidth": 0, "zorder": 0}
         handles.append(ax.fill_between(x, rejected, step="mid", transform=ax.get_xaxis_transform(), **band))
         labels.append("rejected")
     ax.set(xlim=(low, high), ylim=(0, None))
-    label_axes(ax, _names(subject.source, ["x"])[0], "prior × density")  # noqa: RUF001
+    label_axes(ax, _names(subject.adapter, ["x"])[0], "prior × density")  # noqa: RUF001
     legend(ax, handles, labels)
     return ax
 
 
-def regions(model_or_rule: Any, X: Any = None, y: Any = None, *, limits: Any = None, ax: Axes | None = None) -> Axes:
+def regions(
+    model_or_rule: ProbabilisticClassifier,
+    X: RowsLike | None = None,
+    y: RowsLike | None = None,
+    *,
+    limits: Sequence[tuple[float, float]] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The action at each point of a plane, with the reject region in grey and each Gaussian's ellipses at 1 and 2
     deviations. Rows X are drawn as dots, in the colours of their labels y.
 
     `limits` is ((left, right), (bottom, top)).
+
+    Parameters
+    ----------
+    limits : ((left, right), (bottom, top)) or None
+
+    Returns
+    -------
+    matplotlib axes
 
     Examples
     --------
@@ -118,44 +147,47 @@ def regions(model_or_rule: Any, X: Any = None, y: Any = None, *, limits: Any = N
     >>> ax = plot.regions(fb.RejectOption.from_model(model, 0.9))
     """
     subject = _subject(model_or_rule)
-    source, classes = subject.source, subject.source.classes.size
-    if (count := source.n_columns or 2) != 2:
+    adapter, classes = subject.adapter, subject.adapter.classes.size
+    if (count := adapter.n_columns or 2) != 2:
         raise ValueError(f"regions needs a model of 2 features; this has {count}.")
-    table = None if X is None else as_table(X, source.names)
+    table = None if X is None else as_table(X, adapter.names)
     points = None if table is None else table.read(0, table.n_rows, FLOAT64)
     if limits is None:
-        limits = (_extent(generative(source, advice="Pass X or limits.")) if points is None else _padded(points)).T
+        corners = _extent(generative(adapter, advice="Pass X or limits.")) if points is None else _padded(points)
+        limits = list(zip(*corners, strict=True))
     (left, right), (bottom, top) = limits
     across, up = (low + (high - low) * (np.arange(_PIXELS) + 0.5) / _PIXELS for low, high in limits)
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     possible = np.ones(len(grid), bool)
-    if (model := source.generative) and subject.policy.floor is None:
+    if (model := adapter.generative) and subject.policy.floor is None:
         logs = score_table(model.read(grid), model.unweighted[FLOAT64, Purpose.DENSITY])
         possible = np.isfinite((logs + subject.policy.log_weights).max(axis=1))
-    actions = np.where(possible, possible_actions(source, subject.policy, grid, possible), -1).reshape(_PIXELS, _PIXELS)
+    actions = np.where(possible, possible_actions(adapter, subject.policy, grid, possible), -1).reshape(
+        _PIXELS, _PIXELS
+    )
     shades = np.array([*(to_rgba(each, 0.3) for each in subject.colours[classes:]), (0, 0, 0, 0)])
     ax = axes(ax)
     ax.imshow(
         shades[actions], origin="lower", extent=(left, right, bottom, top), aspect="auto", interpolation="antialiased"
     )
     if points is not None:
-        truth = None if y is None else class_indices(X, y, None, source.classes)[0]
+        truth = None if y is None else class_indices(X, y, None, adapter.classes)[0]
         dots = MARK if truth is None else np.array([to_rgba(each) for each in subject.colours])[truth]
         ax.scatter(points[:, 0], points[:, 1], s=10, color=dots, linewidths=0, alpha=0.8)
     _draw_ellipses(ax, subject)
     handles: list[Any] = [Patch(color=shade, linewidth=0) for shade in shades[:-1]]
     labels = [*subject.actions[:-1], "rejected"] if subject.policy.rejects else subject.actions
-    if labels[:classes] != source.classes.tolist():
+    if labels[:classes] != adapter.classes.tolist():
         handles += [Line2D([], [], color=each, marker="o", markersize=4) for each in subject.colours[:classes]]
-        labels = labels + source.classes.tolist()
+        labels = labels + adapter.classes.tolist()
     ax.set(xlim=(left, right), ylim=(bottom, top))
-    label_axes(ax, *_names(source, ["feature 0", "feature 1"]))
+    label_axes(ax, *_names(adapter, ["feature 0", "feature 1"]))
     legend(ax, handles, labels)
     return ax
 
 
 def _draw_ellipses(ax: Axes, subject: _Subject) -> None:
-    model = subject.source.generative
+    model = subject.adapter.generative
     if model is None or (parts := model.densities.components) is None:
         return
     for part, (mean, owner) in enumerate(zip(parts.gaussians.means, parts.owners, strict=True)):

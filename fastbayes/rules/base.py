@@ -1,6 +1,7 @@
 """What every rule does, given a way to choose its policy."""
 
 import copy
+import inspect
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ from sklearn.base import ClassifierMixin
 
 from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import generator
+from fastbayes._core.docstrings import sections_of
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.typing import ByLabel, RowsLike
 from fastbayes._input.labels import class_indices, distinct_labels
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
@@ -32,33 +35,61 @@ class Rule(ClassifierMixin, Wrapper, Decides):
     _deciders: list[Decider]
     _generator: np.random.Generator | None  # goes on from call to call, or every one-row call would draw the same
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Give each rule a `from_model` that shows the parameters of its constructor."""
+        super().__init_subclass__(**options)
+        if "__init__" not in vars(cls) or "from_model" in vars(cls):
+            return
+
+        def from_model(cls: Any, model: Any, *first: Any, **parameters: Any) -> Any:
+            return Rule.from_model.__func__(cls, model, *first, **parameters)  # type: ignore[attr-defined]
+
+        itself, estimator, *others = inspect.signature(cls.__init__).parameters.values()
+        shown = inspect.Signature(
+            [itself.replace(name="cls"), estimator.replace(name="model"), *others], return_annotation=Self
+        )
+        entries = sections_of(cls.__doc__)[1].get("Parameters", "")
+        from_model.__signature__, from_model.__qualname__ = shown, f"{cls.__name__}.from_model"  # type: ignore[attr-defined]
+        summary = sections_of(Rule.from_model.__doc__)[0]
+        from_model.__doc__ = f"{summary}\n\nParameters\n----------\n{entries}\nReturns\n-------\n{cls.__name__}\n"
+        cls.from_model = classmethod(from_model)  # type: ignore[assignment, method-assign]
+
     @classmethod
     def from_model(cls, model: Any, *first: Any, **parameters: Any) -> Self:
-        """The rule for a fitted model, solved from its own distributions and ready to use. No data is needed.
-
-        The other arguments are those of the constructor.
-        """
+        """The rule for a fitted model, solved from its own distributions and ready to use. No data is needed."""
         rule = cls(model, *first, **parameters)
         rule._check_parameters()
         adapter = ClassifierAdapter(model, "model", rule)
-        return rule._become(adapter, rule._solve(adapter))
+        return rule._set_state(adapter, rule._solve(adapter))
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **parameters: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **parameters: Any) -> Self:
         """Fit a clone of the estimator, and calibrate the rule if it needs that.
 
         A `FrozenEstimator`, or a model of known parameters, is kept as it is. Other `parameters` go to its `fit`.
         """
         self._check_parameters()
-        return self._become(*self._fit(Training.of(self.estimator, X, y, sample_weight, parameters)))
+        return self._set_state(*self._fit(Training.of(self.estimator, X, y, sample_weight, parameters)))
 
     @rowwise
-    def predict(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
-        """The action for each row, from `actions_`: shape (rows,). An exact tie goes to the first action."""
+    def predict(self, X: RowsLike, *, noise_var: ByLabel | None = None, lengths: ArrayLike | None = None) -> Array:
+        """The action for each row, from `actions_`. An exact tie goes to the first action.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         return self._decide(X, noise_var, lengths, numbered=False)
 
     @rowwise
-    def predict_proba(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
-        """The estimator's posteriors, which no rule changes: shape (rows, classes)."""
+    def predict_proba(
+        self, X: RowsLike, *, noise_var: ByLabel | None = None, lengths: ArrayLike | None = None
+    ) -> Array:
+        """The estimator's posteriors, which no rule changes.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         self._check_fitted()
         return self._adapter.posteriors(X, noise_var, lengths)
 
@@ -84,7 +115,7 @@ class Rule(ClassifierMixin, Wrapper, Decides):
     def _check_parameters(self) -> None:
         """Refuse what is wrong whatever the data, before any fitting."""
 
-    def _solve(self, source: ClassifierAdapter) -> Solution:
+    def _solve(self, adapter: ClassifierAdapter) -> Solution:
         """From the model alone."""
         raise NotImplementedError
 
@@ -112,9 +143,9 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         actions = first.decide(table, numbered=numbered)
         if self._generator is not None:
             draws = self._generator.random(table.n_rows)
-            for (chance, _), decider in zip(self._solution.policy.others, others, strict=True):
-                np.copyto(actions, decider.decide(table, numbered=numbered), where=(draws >= 0) & (draws < chance))
-                draws -= chance
+            for (probability, _), decider in zip(self._solution.policy.others, others, strict=True):
+                np.copyto(actions, decider.decide(table, numbered=numbered), where=(draws >= 0) & (draws < probability))
+                draws -= probability
         return actions
 
     @rowwise
@@ -126,11 +157,11 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         truth, weights = class_indices(X, y, sample_weight, self.classes_)
         return truth, self._action_indices(X, noise_var, lengths).ravel(), weights
 
-    def _become(self, source: ClassifierAdapter, solution: Solution) -> Self:
+    def _set_state(self, adapter: ClassifierAdapter, solution: Solution) -> Self:
         return self._set_fitted(
-            _adapter=source,
+            _adapter=adapter,
             _solution=solution,
-            _deciders=_deciders(solution, source.scorers),
+            _deciders=_deciders(solution, adapter.scorers),
             # A stream of its own, or it would repeat the draws of anything else that has the same seed.
             _generator=generator(self.get_params()["random_state"]).spawn(1)[0] if solution.policy.others else None,
             **solution.attributes,
@@ -144,14 +175,14 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        source, actions = (
+        adapter, actions = (
             ClassifierAdapter(fitted["estimator"], holder=self),
             distinct_labels(fitted["actions"], "actions"),
         )
-        policy = Policy.restored(fitted["policy"], source.classes.size)
+        policy = Policy.restored(fitted["policy"], adapter.classes.size)
         if any(plain.n_actions != actions.size for _, plain in policy.variants()):
             raise ValueError("the actions do not match the loss")
-        self._become(source, Solution(policy, actions, fitted["attributes"]))
+        self._set_state(adapter, Solution(policy, actions, fitted["attributes"]))
 
 
 def _deciders(solution: Solution, scorers: Scorers) -> list[Decider]:

@@ -1,7 +1,6 @@
-"""The rule for when the priors are unknown."""
+"""The minimax rule, for when the priors are unknown: the Bayes rule for the least favourable priors."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +12,7 @@ from fastbayes._core.fitted import Fitted
 from fastbayes._core.losses import Loss, fixed_loss
 from fastbayes._core.policy import Policy, decide_scores
 from fastbayes._core.priors import log_of
+from fastbayes._core.typing import ByLabel, CrossValidation, Labels, ProbabilisticClassifier, RandomState, RowsLike
 from fastbayes._input.labelled import with_labels
 from fastbayes._runtime.arrays import Array, read_only
 from fastbayes.analysis.methods import Method, exact_method, fixed_sample
@@ -20,8 +20,8 @@ from fastbayes.analysis.problem import Problem
 from fastbayes.models.adapter import ClassifierAdapter, check_independent
 from fastbayes.models.wrapping import HeldOut, Training
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import require_densities
 from fastbayes.rules.search import crossing
+from fastbayes.rules.thresholds import require_densities
 
 # A class whose weight falls this far has a prior of zero. It keeps that much, to win the rows that only it can give.
 _LEAST_PRIOR = 1e-12
@@ -41,7 +41,7 @@ class Minimax(Rule):
         As for `MinimumRisk`: `loss[true class, action]`, by default the 0-1 loss.
     randomize : bool
         With discrete scores no fixed rule may equalise the risks. This lets tied rows take one action or another by
-        chance, which does.
+        probability, which does.
     cv : int or scikit-learn splitter
         The folds that give `fit` out-of-fold scores.
     random_state : int, NumPy generator or None
@@ -70,13 +70,13 @@ class Minimax(Rule):
 
     def __init__(
         self,
-        estimator: Any,
-        loss: Any = None,
+        estimator: ProbabilisticClassifier,
+        loss: ByLabel | None = None,
         *,
-        actions: Any = None,
+        actions: Labels | None = None,
         randomize: bool = False,
-        cv: Any = 5,
-        random_state: Any = 0,
+        cv: CrossValidation = 5,
+        random_state: RandomState = 0,
     ) -> None:
         self.estimator = estimator
         self.loss = loss
@@ -87,14 +87,19 @@ class Minimax(Rule):
 
     def score(
         self,
-        X: Any,
+        X: RowsLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        noise_var: Any = None,
-        lengths: Any = None,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
     ) -> float:
-        """Minus the mean loss of the class that fares worst."""
+        """Minus the mean loss of the class that fares worst.
+
+        Returns
+        -------
+        float
+        """
         truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
         totals, losses = np.bincount(truth, weights), np.bincount(truth, weights * self._loss_table()[truth, actions])
         return -float((losses[totals > 0] / totals[totals > 0]).max())
@@ -102,10 +107,13 @@ class Minimax(Rule):
     def _check_parameters(self) -> None:
         check_option(self.randomize, "randomize", (False, True))
 
-    def _solve(self, source: ClassifierAdapter) -> Solution:
-        require_densities(source, "from_model needs. Use fit")
-        loss, problem = fixed_loss(self.loss, source.classes, self.actions, unsorted=source.unsorted), Problem(source)
-        start = Policy(np.zeros(source.classes.size), loss.matrix)
+    def _solve(self, adapter: ClassifierAdapter) -> Solution:
+        require_densities(adapter, "from_model needs. Use fit")
+        loss, problem = (
+            fixed_loss(self.loss, adapter.classes, self.actions, unsorted=adapter.unsorted),
+            Problem(adapter),
+        )
+        start = Policy(np.zeros(adapter.classes.size), loss.matrix)
 
         def solved(method: Method, start: Policy, precision: float) -> _Search:
             def risks(log_weights: Array) -> Array:
@@ -122,16 +130,16 @@ class Minimax(Rule):
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
         check_independent(self.estimator, "Minimax")
-        source = training.fitted(self)
-        classes, held_out = source.classes, HeldOut.of(training, source, self.cv, self.random_state)
+        adapter = training.fitted(self)
+        classes, held_out = adapter.classes, HeldOut.of(training, adapter, self.cv, self.random_state)
         loss, (scores, truth, weights) = (
-            fixed_loss(self.loss, classes, self.actions, unsorted=source.unsorted),
+            fixed_loss(self.loss, classes, self.actions, unsorted=adapter.unsorted),
             held_out,
         )
         totals = np.bincount(truth, weights, classes.size)
         if not totals.all():
             raise ValueError(f"y has no rows of class {classes.tolist()[totals.argmin()]!r}, so its risk is unknown.")
-        levelling = source.likelihood_weights(held_out.implied_priors() if source.priors is None else source.priors)
+        levelling = adapter.likelihood_weights(held_out.implied_priors() if adapter.priors is None else adapter.priors)
         table = Policy(levelling, loss.matrix).table()
 
         def risks(log_weights: Array) -> Array:
@@ -140,12 +148,12 @@ class Minimax(Rule):
 
         # An overconfident estimator may need weights far beyond any real prior.
         reach = min(np.ptp(scores[np.isfinite(scores)]), 1e12) - np.log(_LEAST_PRIOR)
-        return source, self._solution_of(_Search(risks, np.zeros(classes.size), reach, 1e-4), loss, levelling)
+        return adapter, self._solution_of(_Search(risks, np.zeros(classes.size), reach, 1e-4), loss, levelling)
 
     def _solution_of(self, search: "_Search", loss: Loss, levelling: Array) -> Solution:
-        chances, weights, risks = search.mixture() if self.randomize else search.best()
+        probabilities, weights, risks = search.mixture() if self.randomize else search.best()
         first, *others = (Policy(each + levelling, loss.matrix) for each in weights)
-        policy = first._replace(others=tuple(zip(chances[1:].tolist(), others, strict=True)))
+        policy = first._replace(others=tuple(zip(probabilities[1:].tolist(), others, strict=True)))
         priors = softmax(search.log_priors)
         priors[(priors < 1e3 * _LEAST_PRIOR) & (risks < risks.max() - 1e-6 * abs(risks.max()))] = 0.0
         attributes = {
@@ -208,7 +216,7 @@ class _Search:
         return log_weights
 
     def best(self) -> tuple[Array, Array, Array]:
-        """(chances, log weights, class risks) of the best rule tried."""
+        """(probabilities, log weights, class risks) of the best rule tried."""
         log_weights, risks = min(self.tried, key=lambda entry: (entry[1].max(), entry[1].sum()))
         return np.ones(1), log_weights[None], risks
 
@@ -216,7 +224,7 @@ class _Search:
         """The same for the best mixture of rules. Its dual prices are priors, whose Bayes rule may improve it again."""
         for _ in range(20 * self.log_priors.size):
             weights, table = (np.array(part) for part in zip(*self.tried, strict=True))
-            table, places = np.unique(table, axis=0, return_index=True)
+            table, indices = np.unique(table, axis=0, return_index=True)
             count, classes = table.shape
             scaled = np.clip(table / (abs(table.max(axis=1).min()) or 1.0), -1e6, 1e6)
             program = linprog(
@@ -227,13 +235,13 @@ class _Search:
                 [1],
                 [*[(0, None)] * count, (None, None)],
             )
-            chances, prices = program.x[:-1], np.maximum(-program.ineqlin.marginals, _LEAST_PRIOR)
-            risks = chances @ table
+            probabilities, prices = program.x[:-1], np.maximum(-program.ineqlin.marginals, _LEAST_PRIOR)
+            risks = probabilities @ table
             if classes == 2 or prices @ self._try(log_of(prices)) >= prices @ risks - 1e-7 * abs(risks.max()):
                 break
         if risks.max() >= self.best()[2].max() - 1e-6 * abs(risks.max()):
             return self.best()
         if classes > 2:
             self.log_priors = np.log(prices)
-        used = np.flatnonzero(chances > 1e-12)
-        return chances[used] / chances[used].sum(), weights[places[used]], risks
+        used = np.flatnonzero(probabilities > 1e-12)
+        return probabilities[used] / probabilities[used].sum(), weights[indices[used]], risks

@@ -1,4 +1,4 @@
-"""The Bayes rule for a given loss."""
+"""The Bayes rule for a given loss: minimum conditional risk, or cost-sensitive classification."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +12,7 @@ from fastbayes._core.losses import Loss, PerRow, check_loss, fixed_loss, loss_de
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.posteriors import GivenPosteriors
 from fastbayes._core.rowwise import TakesRows, aligned_arguments, rowwise
+from fastbayes._core.typing import ByLabel, Labels, Output, ProbabilisticClassifier, RowsLike
 from fastbayes._input.containers import RowLayout, is_column, shape_of, unwrapped_rows
 from fastbayes._input.gate import as_table, column_names
 from fastbayes._input.labelled import by_label
@@ -53,7 +54,9 @@ class MinimumRisk(Rule):
     ['pass', 'review', 'block']
     """
 
-    def __init__(self, estimator: Any, loss: Any = None, *, actions: Any = None) -> None:
+    def __init__(
+        self, estimator: ProbabilisticClassifier, loss: ByLabel | None = None, *, actions: Labels | None = None
+    ) -> None:
         self.estimator = estimator
         self.loss = loss
         self.actions = actions
@@ -63,32 +66,60 @@ class MinimumRisk(Rule):
         return self._decision().checked_loss()
 
     @rowwise
-    def predict(self, X: Any, loss: Any = None, *, noise_var: Any = None, lengths: Any = None) -> Array:
-        """The action of least risk for each row: shape (rows,). An exact tie goes to the first action.
+    def predict(
+        self,
+        X: RowsLike,
+        loss: ByLabel | None = None,
+        *,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
+    ) -> Array:
+        """The action of least risk for each row. An exact tie goes to the first action.
 
         `loss` replaces the rule's own for this call. It is `loss[true class, action]`, and may differ by row: an
         array of shape (rows, classes, actions), or a dict in which some costs are arrays of shape (rows,).
+
+        Returns
+        -------
+        array of shape (rows,)
         """
         table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
         return decider.decide(table, per_row)
 
     @rowwise
-    def conditional_risk(self, X: Any, loss: Any = None, *, noise_var: Any = None, lengths: Any = None) -> Array:
-        """The expected loss of each action: shape (rows, actions). `loss` is as for `predict`."""
+    def conditional_risk(
+        self,
+        X: RowsLike,
+        loss: ByLabel | None = None,
+        *,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
+    ) -> Array:
+        """The expected loss of each action. `loss` is as for `predict`.
+
+        Returns
+        -------
+        array of shape (rows, actions)
+        """
         table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
         return decider.risks(table, per_row)
 
     def score(
         self,
-        X: Any,
+        X: RowsLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
-        loss: Any = None,
+        loss: ByLabel | None = None,
         *,
-        noise_var: Any = None,
-        lengths: Any = None,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
     ) -> float:
-        """Minus the mean loss of the rule's actions. `loss` is as for `predict`."""
+        """Minus the mean loss of the rule's actions. `loss` is as for `predict`.
+
+        Returns
+        -------
+        float
+        """
         truth, weights = class_indices(X, y, sample_weight, self.classes_)
         actions = self._action_indices(X, loss, noise_var, lengths).ravel()
         checked = self._checked(aligned_arguments(self, RowLayout(X), {"loss": loss})["loss"])
@@ -102,14 +133,15 @@ class MinimumRisk(Rule):
         table, decider, per_row = self._prepare(X, loss, noise_var, lengths)
         return decider.decide(table, per_row, numbered=True)
 
-    def _solve(self, source: ClassifierAdapter) -> Solution:
-        waits = self.loss is None and self.actions is not None and np.size(self.actions) != source.classes.size
+    def _solve(self, adapter: ClassifierAdapter) -> Solution:
+        count = adapter.classes.size if self.actions is None else len(list(self.actions))
+        waits = self.loss is None and count != adapter.classes.size
         if waits:  # for a loss that comes with the rows
-            loss = check_loss(np.zeros((source.classes.size, np.size(self.actions))), source.classes, self.actions)
+            loss = check_loss(np.zeros((adapter.classes.size, count)), adapter.classes, self.actions)
         else:
-            loss = fixed_loss(self.loss, source.classes, self.actions, unsorted=source.unsorted)
+            loss = fixed_loss(self.loss, adapter.classes, self.actions, unsorted=adapter.unsorted)
         return Solution(
-            Policy(source.scorers.log_weights, loss.matrix),
+            Policy(adapter.scorers.log_weights, loss.matrix),
             loss.actions,
             {"_needs_loss": waits, "_named": self.actions is not None or self.loss is not None},
         )
@@ -135,7 +167,7 @@ class MinimumRisk(Rule):
         return table, loss_decider(checked, decider.scorers, table, checked.actions), checked.per_row
 
 
-def decide(posteriors: Any, loss: Any, *, out: Any = None, verbose: bool = False) -> Array:
+def decide(posteriors: RowsLike, loss: ByLabel, *, out: Output | None = None, verbose: bool = False) -> Array:
     """The number of the action of least risk, for posteriors from anywhere. An exact tie goes to the first.
 
     Parameters
@@ -156,10 +188,18 @@ def decide(posteriors: Any, loss: Any, *, out: Any = None, verbose: bool = False
     return _OnPosteriors().decide(posteriors, loss, out=out, verbose=verbose)
 
 
-def conditional_risk(posteriors: Any, loss: Any, *, out: Any = None, verbose: bool = False) -> Array:
-    """The expected loss of each action, posteriors @ loss: shape (rows, actions).
+def conditional_risk(posteriors: RowsLike, loss: ByLabel, *, out: Output | None = None, verbose: bool = False) -> Array:
+    """The expected loss of each action, posteriors @ loss.
 
     The arguments are as for `decide`; the loss is `loss[true class, action]`.
+
+    Parameters
+    ----------
+    loss : as for `decide`
+
+    Returns
+    -------
+    array of shape (rows, actions)
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The most powerful rule under a cap on false alarms."""
+"""The Neyman-Pearson rule: the most powerful likelihood-ratio test under a cap on false alarms."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from scipy import stats
 from fastbayes._core.checks import check_number, check_option, generator
 from fastbayes._core.losses import fixed_loss
 from fastbayes._core.policy import Policy
+from fastbayes._core.typing import ByLabel, Label, ProbabilisticClassifier, RandomState, RowsLike
 from fastbayes._input.containers import RowLayout, refuse_lazy, rows_of
 from fastbayes._input.labels import check_weights, class_indices, encode_labels, null_index
 from fastbayes._runtime.arrays import Array
@@ -18,8 +19,8 @@ from fastbayes.analysis.problem import Problem
 from fastbayes.models.adapter import ClassifierAdapter, check_independent
 from fastbayes.models.wrapping import Training, log_scores
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import between, require_densities
 from fastbayes.rules.search import Crossing, crossing
+from fastbayes.rules.thresholds import between, require_densities
 
 _TIED = 1e-9  # scores this close differ only by rounding
 
@@ -39,7 +40,7 @@ class NeymanPearson(Rule):
     null_class : label
         Needed unless the labels are 0 and 1, or booleans.
     delta : float in (0, 1)
-        The chance that the held-out rows mislead, so that the cap is broken.
+        The probability that the held-out rows mislead, so that the cap is broken.
     loss : array of shape (classes, classes), dict, labelled frame or None
         `loss[true class, action]` for the other classes. The null class's row is replaced by the cap.
     holdout : float in (0, 1)
@@ -53,9 +54,14 @@ class NeymanPearson(Rule):
     threshold_ : float
         On the log likelihood ratio; for an estimator that is not ours, on its log odds.
     tie_probability_ : float
-        The chance of an alarm at the tied score just below the threshold.
+        The probability of an alarm at the tied score just below the threshold.
     null_class_ : label
     estimator_, classes_, actions_
+
+    References
+    ----------
+    Tong, Feng and Li (2018). Neyman-Pearson classification algorithms and NP receiver operating characteristics.
+    Science Advances 4, eaao1659.
 
     Examples
     --------
@@ -70,15 +76,15 @@ class NeymanPearson(Rule):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: ProbabilisticClassifier,
         alpha: float = 0.05,
         *,
-        null_class: Any = None,
+        null_class: Label = None,
         delta: float = 0.05,
-        loss: Any = None,
+        loss: ByLabel | None = None,
         holdout: float = 0.5,
         randomize: bool = False,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.estimator = estimator
         self.alpha = alpha
@@ -91,14 +97,19 @@ class NeymanPearson(Rule):
 
     def score(
         self,
-        X: Any,
+        X: RowsLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        noise_var: Any = None,
-        lengths: Any = None,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
     ) -> float:
-        """Minus the mean loss on the rows that are not null: with two classes, the miss rate."""
+        """Minus the mean loss on the rows that are not null: with two classes, the miss rate.
+
+        Returns
+        -------
+        float
+        """
         truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
         weights = weights * (self.classes_[truth] != self.null_class_)
         if not weights.any():
@@ -118,16 +129,18 @@ class NeymanPearson(Rule):
             raise ValueError("NeymanPearson needs a null class and another; got one class.")
         return null_index(self.null_class, classes)
 
-    def _solve(self, source: ClassifierAdapter) -> Solution:
-        require_densities(source, "from_model needs. Use fit")
-        test, problem = _Test(source, self._null(source.classes), self.loss), Problem(source)
-        alarms = np.arange(source.classes.size) != test.null
+    def _solve(self, adapter: ClassifierAdapter) -> Solution:
+        require_densities(adapter, "from_model needs. Use fit")
+        test, problem = _Test(adapter, self._null(adapter.classes), self.loss), Problem(adapter)
+        alarms = np.arange(adapter.classes.size) != test.null
 
         def rate(method: Method, threshold: float) -> float:
             """The most that the false-alarm rate can be."""
-            tally = method(test.policy(threshold))
-            doubts = tally.uncertainty[test.null]
-            return float(tally.matrix[test.null, alarms].sum() + min(doubts[alarms].sum(), doubts[test.null]))
+            confusion = method(test.policy(threshold))
+            uncertainties = confusion.uncertainty[test.null]
+            return float(
+                confusion.matrix[test.null, alarms].sum() + min(uncertainties[alarms].sum(), uncertainties[test.null])
+            )
 
         def search(method: Method, start: float) -> Crossing:
             return crossing(lambda t: 1 - 2 * self.alpha / (rate(method, t) + self.alpha), start, 1e15)
@@ -141,11 +154,11 @@ class NeymanPearson(Rule):
                 found = search(method, found.point)
         if found.high is None:
             raise ValueError(f"alpha={self.alpha} is below what can be computed for this model.")
-        chance = 0.0
+        probability = 0.0
         if self.randomize and found.low is not None and found.low < found.high - 1e-10:
             above, below = rate(method, found.low), rate(method, found.high)
-            chance = (self.alpha - below) / (above - below)
-        return test.solution(found.high, found.low, chance)
+            probability = (self.alpha - below) / (above - below)
+        return test.solution(found.high, found.low, probability)
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
         check_independent(self.estimator, "the guarantee of NeymanPearson")
@@ -165,9 +178,9 @@ class NeymanPearson(Rule):
         )
         rank = self._rank(int(counts[held].sum()), int(counts[nulls].sum()), 1.0 if fixed else self.holdout)
         train = np.setdiff1d(np.arange(codes.size), held)
-        source = training.rows(train).fitted(self)
-        test = _Test(source, self._null(source.classes), self.loss)
-        scores = test.statistic(log_scores(source, source.read(rows_of(training.X, held)), source.classes))
+        adapter = training.rows(train).fitted(self)
+        test = _Test(adapter, self._null(adapter.classes), self.loss)
+        scores = test.statistic(log_scores(adapter, adapter.read(rows_of(training.X, held)), adapter.classes))
 
         order = np.argsort(scores)
         scores, reached = scores[order], np.cumsum(counts[held][order])
@@ -177,15 +190,15 @@ class NeymanPearson(Rule):
         high = between(scores[last], scores[last + 1] if last + 1 < scores.size else np.inf)
         before = reached[first - 1] if first else 0
         if not self.randomize or reached[last] - before < 2:
-            return source, test.solution(high, None, 0.0)
+            return adapter, test.solution(high, None, 0.0)
         # Ties are broken by a uniform number for each row, and this is that number for the row of this rank.
-        chance = 1 - rng.beta(rank - before, reached[last] - rank + 1)
+        probability = 1 - rng.beta(rank - before, reached[last] - rank + 1)
         margin = 1e3 * _TIED * max(abs(score), 1.0)
         low = between(
             max(scores[first - 1] if first else -np.inf, scores[first] - margin if margin < np.inf else -np.inf),
             scores[first],
         )
-        return source, test.solution(high, low, chance * (low > -np.inf))
+        return adapter, test.solution(high, low, probability * (low > -np.inf))
 
     def _rank(self, held: int, total: int, share: float) -> int:
         """The least k for which P(Binomial(held, 1 - alpha) >= k) <= delta."""
@@ -201,15 +214,15 @@ class NeymanPearson(Rule):
 class _Test:
     """The rules that differ only in their threshold, which is the null class's log weight."""
 
-    def __init__(self, source: ClassifierAdapter, null: int, loss: Any) -> None:
-        self.classes, self.null = source.classes, null
+    def __init__(self, adapter: ClassifierAdapter, null: int, loss: Any) -> None:
+        self.classes, self.null = adapter.classes, null
         self.others = np.arange(self.classes.size) != null
-        matrix = fixed_loss(loss, self.classes, self.classes, unsorted=source.unsorted).matrix
+        matrix = fixed_loss(loss, self.classes, self.classes, unsorted=adapter.unsorted).matrix
         self.judged = 1 - np.eye(self.classes.size) if matrix is None else matrix
         self.matrix = None if matrix is None else np.where(self.others[:, None], matrix, self.others)
         self.log_weights = np.zeros(self.classes.size)
-        if source.model is not None and (priors := source.model.priors * self.others).any():
-            self.log_weights = source.scorers.log_weights - math.log(priors.sum())
+        if adapter.model is not None and (priors := adapter.model.priors * self.others).any():
+            self.log_weights = adapter.scorers.log_weights - math.log(priors.sum())
 
     def policy(self, threshold: float) -> Policy:
         return Policy(np.where(self.others, self.log_weights, threshold), self.matrix)
@@ -224,15 +237,15 @@ class _Test:
             best += np.log(np.fmax(risks[:, self.null] - risks[:, self.others].min(axis=1), 0.0))
         return np.where(best == -np.inf, -np.inf, best - scores[:, self.null])
 
-    def solution(self, threshold: float, lower: float | None, chance: float) -> Solution:
-        """With that `chance`, a row meets the `lower` threshold."""
-        others = ((chance, self.policy(lower)),) if chance and lower is not None else ()
+    def solution(self, threshold: float, lower: float | None, probability: float) -> Solution:
+        """With that `probability`, a row meets the `lower` threshold."""
+        others = ((probability, self.policy(lower)),) if probability and lower is not None else ()
         # If the estimator is certain, and wrong, on too many null rows, only never raising the alarm keeps the cap.
         never = Policy(np.zeros(self.classes.size), np.tile(self.others.astype(float), (self.classes.size, 1)))
         policy = (never if threshold == np.inf else self.policy(threshold))._replace(others=others)
         attributes = {
             "threshold_": float(threshold),
-            "tie_probability_": float(chance) if policy.others else 0.0,
+            "tie_probability_": float(probability) if policy.others else 0.0,
             "null_class_": self.classes.tolist()[self.null],
             "_loss": self.judged,
         }

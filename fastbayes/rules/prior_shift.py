@@ -1,4 +1,4 @@
-"""The class shares of unlabelled data."""
+"""Prior probability shift (label shift): the class priors of unlabelled data, by EM."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from fastbayes._core.blocks import Purpose, sum_over_blocks
 from fastbayes._core.em import Limits, accelerated, iterate
 from fastbayes._core.priors import check_priors
 from fastbayes._core.results import to_log_posteriors
+from fastbayes._core.typing import ByLabel, ProbabilisticClassifier, RowsLike
 from fastbayes._input.labelled import with_labels
 from fastbayes._kernels.decisions import log_softmax, softmax
 from fastbayes._kernels.tiles import LOG_MARGINAL
@@ -16,7 +17,13 @@ from fastbayes.models.adapter import ClassifierAdapter, adapter_of
 
 
 def estimate_priors(
-    model: Any, X: Any, *, training_priors: Any = None, max_iter: int = 1000, tol: float = 1e-13, verbose: bool = False
+    model: ProbabilisticClassifier,
+    X: RowsLike,
+    *,
+    training_priors: ByLabel | None = None,
+    max_iter: int = 1000,
+    tol: float = 1e-13,
+    verbose: bool = False,
 ) -> Array:
     """The class shares under which unlabelled rows are likeliest, by EM: p[k] <- the mean of P(k | x) under p.
 
@@ -36,6 +43,11 @@ def estimate_priors(
     array of shape (classes,)
         In the order of `classes_`, ready for `with_priors`.
 
+    References
+    ----------
+    Saerens, Latinne and Decaestecker (2002). Adjusting the outputs of a classifier to new a priori probabilities: a
+    simple procedure. Neural Computation 14, 21-41.
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([0, 3], 1)
@@ -44,21 +56,21 @@ def estimate_priors(
     array([0.9, 0.1])
     """
     limits = Limits.checked(max_iter, tol, verbose)
-    source = adapter_of(model)
-    source.check_independent("estimate_priors")
-    table, classes = source.read(X), source.classes.size
+    adapter = adapter_of(model)
+    adapter.check_independent("estimate_priors")
+    table, classes = adapter.read(X), adapter.classes.size
     if table.n_rows == 0:
         raise ValueError("X has no rows, so there are no shares to estimate.")
-    scorer = source.scorers.densities.scorer(FLOAT64, _levelling(source, training_priors), Purpose.POSTERIOR)
+    scorer = adapter.scorers.densities.scorer(FLOAT64, _levelling(adapter, training_priors), Purpose.POSTERIOR)
 
     def step(roots: Array) -> tuple[Array, float]:
         """Shares travel as square roots, so that a leap cannot make one negative."""
-        log_shares = np.log(np.maximum(roots**2 / (roots @ roots), 1e-300))[:, None]
+        log_priors = np.log(np.maximum(roots**2 / (roots @ roots), 1e-300))[:, None]
 
         def measure(block: Array, span: slice) -> Array:
             count = span.stop - span.start
             to_log_posteriors(scorer, block, count)
-            block[:classes, :count] += log_shares
+            block[:classes, :count] += log_priors
             log_softmax(block, classes, count)
             softmax(block, classes, count)
             return np.append(block[:classes, :count].sum(axis=1), block[LOG_MARGINAL, :count].sum())
@@ -68,16 +80,16 @@ def estimate_priors(
 
     start = np.full(classes, classes**-0.5)
     roots = iterate(accelerated(step), start, limits, "estimate_priors").state
-    shares = roots**2 / (roots @ roots)
-    return with_labels(shares, source.classes) if source.unsorted else shares
+    priors = roots**2 / (roots @ roots)
+    return with_labels(priors, adapter.classes) if adapter.unsorted else priors
 
 
-def _levelling(source: ClassifierAdapter, training_priors: Any) -> Array:
+def _levelling(adapter: ClassifierAdapter, training_priors: Any) -> Array:
     """The class weights that turn the source's scores into likelihoods."""
-    training_priors = source.priors if training_priors is None else training_priors
+    training_priors = adapter.priors if training_priors is None else training_priors
     if training_priors is None:
         raise ValueError(
-            f"{source.name} does not say which priors it was trained under. "
+            f"{adapter.name} does not say which priors it was trained under. "
             "Pass training_priors, the class shares of its training data."
         )
-    return source.likelihood_weights(check_priors(training_priors, source.classes, "training_priors"))
+    return adapter.likelihood_weights(check_priors(training_priors, adapter.classes, "training_priors"))

@@ -1,4 +1,4 @@
-"""Chow's rule: answer only when sure enough."""
+"""Chow's rule, the reject option: answer only when sure enough."""
 
 import math
 from collections.abc import Iterable
@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number
-from fastbayes._core.policy import Policy, row_doubts, row_heights
+from fastbayes._core.policy import Policy, log_marginal_density, row_error_probabilities
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.typing import ByLabel, CrossValidation, Label, ProbabilisticClassifier, RandomState, RowsLike
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.adapter import ClassifierAdapter
 from fastbayes.models.wrapping import Training, held_out_folds
 from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.calibration import cut_above, drawn_rows, require_densities
+from fastbayes.rules.thresholds import cut_above, drawn_rows, require_densities
 
 # A rate is solved from enough draws to put this many beyond the threshold: a relative standard error of 3%.
 _DRAWS_BEYOND, _FEWEST_DRAWS, _MOST_DRAWS = 1000, 1 << 18, 1 << 24
@@ -55,6 +56,10 @@ class RejectOption(Rule):
     log_density_floor_ : float
         -inf without `outlier_rate`.
 
+    References
+    ----------
+    Chow (1970). On optimum recognition error and reject tradeoff. IEEE Transactions on Information Theory 16, 41-46.
+
     Examples
     --------
     >>> model = fb.GaussianClassifier.from_parameters([0, 4], 1, classes=["a", "b"])
@@ -65,15 +70,15 @@ class RejectOption(Rule):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: ProbabilisticClassifier,
         threshold: float | None = None,
         *,
         cost: float | None = None,
         rate: float | None = None,
         outlier_rate: float | None = None,
-        reject_label: Any = None,
-        cv: Any = 5,
-        random_state: Any = 0,
+        reject_label: Label = None,
+        cv: CrossValidation = 5,
+        random_state: RandomState = 0,
     ) -> None:
         self.estimator = estimator
         self.threshold = threshold
@@ -85,22 +90,31 @@ class RejectOption(Rule):
         self.random_state = random_state
 
     @rowwise
-    def rejected(self, X: Any, *, noise_var: Any = None, lengths: Any = None) -> Array:
-        """Whether each row is rejected: shape (rows,)."""
+    def rejected(self, X: RowsLike, *, noise_var: ByLabel | None = None, lengths: ArrayLike | None = None) -> Array:
+        """Whether each row is rejected.
+
+        Returns
+        -------
+        boolean array of shape (rows,)
+        """
         return self._decide(X, noise_var, lengths, numbered=True) == self.classes_.size
 
     def score(
         self,
-        X: Any,
+        X: RowsLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        noise_var: Any = None,
-        lengths: Any = None,
+        noise_var: ByLabel | None = None,
+        lengths: ArrayLike | None = None,
     ) -> float:
         """Minus the mean loss, where an error costs 1 and a rejection `cost`, or 1 - `threshold`.
 
         A rule set by rates alone has no such price, and scores minus the error among the rows that it answers.
+
+        Returns
+        -------
+        float
         """
         truth, actions, weights = self._outcomes(X, y, sample_weight, noise_var, lengths)
         if self._price is not None:
@@ -114,7 +128,7 @@ class RejectOption(Rule):
 
     def _loss_table(self) -> Array:
         # For a rate, the cost at which this threshold would be the best one.
-        price = np.clip(self._solution.policy.doubt or 0.0, 0, 1) if self._price is None else self._price
+        price = np.clip(self._solution.policy.reject_threshold or 0.0, 0, 1) if self._price is None else self._price
         return np.column_stack([super()._loss_table(), np.full(self.classes_.size, price)])
 
     def _check_parameters(self) -> None:
@@ -128,18 +142,18 @@ class RejectOption(Rule):
         if self.outlier_rate is not None:
             check_number(self.outlier_rate, "outlier_rate", 0, 1, ends="[)")
 
-    def _solve(self, source: ClassifierAdapter) -> Solution:
+    def _solve(self, adapter: ClassifierAdapter) -> Solution:
         count = math.ceil(_DRAWS_BEYOND / min(self._rates.values(), default=1))
         if count > 10 * _MOST_DRAWS:
             raise ValueError(f"{self._rarest} is too small to solve by drawing rows: the limit is 6e-6.")
         count, need = min(max(count, _FEWEST_DRAWS), _MOST_DRAWS), "from_model needs to solve a rate. Use fit"
-        tables = drawn_rows(source, count, self.random_state, need)
-        return self._calibrated(source, ((source, table, np.ones(table.n_rows)) for table in tables))
+        tables = drawn_rows(adapter, count, self.random_state, need)
+        return self._calibrated(adapter, ((adapter, table, np.ones(table.n_rows)) for table in tables))
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
-        source = training.fitted(self)
-        folds = held_out_folds(training, source, self.cv, self.random_state)
-        return source, self._calibrated(source, ((fold, table, weights) for fold, table, _, weights in folds))
+        adapter = training.fitted(self)
+        folds = held_out_folds(training, adapter, self.cv, self.random_state)
+        return adapter, self._calibrated(adapter, ((fold, table, weights) for fold, table, _, weights in folds))
 
     @property
     def _rates(self) -> dict[str, float]:
@@ -152,13 +166,16 @@ class RejectOption(Rule):
         return f"{name}={self._rates[name]}"
 
     def _calibrated(
-        self, source: ClassifierAdapter, batches: Iterable[tuple[ClassifierAdapter, Table, Array]]
+        self, adapter: ClassifierAdapter, batches: Iterable[tuple[ClassifierAdapter, Table, Array]]
     ) -> Solution:
-        actions, rates, cuts = _with_reject_label(source.classes, self.reject_label), self._rates, {}
+        actions, rates, cuts = _with_reject_label(adapter.classes, self.reject_label), self._rates, {}
         if "outlier_rate" in rates:
-            require_densities(source, "outlier_rate needs")
+            require_densities(adapter, "outlier_rate needs")
         if rates:
-            measures = {"rate": row_doubts, "outlier_rate": lambda table, scorers: -row_heights(table, scorers)}
+            measures = {
+                "rate": row_error_probabilities,
+                "outlier_rate": lambda table, scorers: -log_marginal_density(table, scorers),
+            }
             parts = [
                 [weights, *(measures[name](table, fit.scorers) for name in rates)] for fit, table, weights in batches
             ]
@@ -171,16 +188,16 @@ class RejectOption(Rule):
             }
         price = self.cost if self.threshold is None else 1 - self.threshold
         if self.threshold is not None:
-            doubt = 1 - self.threshold + 2.0**-52 * (self.threshold < 1)  # 1 - 0.8 is a little under 0.2
+            reject_threshold = 1 - self.threshold + 2.0**-52 * (self.threshold < 1)  # 1 - 0.8 is a little under 0.2
         else:
-            doubt = self.cost if self.cost is not None else cuts.get("rate", -1.0 if self.rate == 1 else 1.0)
+            reject_threshold = self.cost if self.cost is not None else cuts.get("rate", -1.0 if self.rate == 1 else 1.0)
         floor = -cuts["outlier_rate"] if "outlier_rate" in cuts else None
         attributes = {
-            "threshold_": float(max(1 - doubt, 0) if self.threshold is None else self.threshold),
+            "threshold_": float(max(1 - reject_threshold, 0) if self.threshold is None else self.threshold),
             "log_density_floor_": -math.inf if floor is None else floor,
             "_rejection_cost": None if price is None else float(price),
         }
-        return Solution(Policy(source.scorers.log_weights, None, float(doubt), floor), actions, attributes)
+        return Solution(Policy(adapter.scorers.log_weights, None, float(reject_threshold), floor), actions, attributes)
 
 
 def _with_reject_label(classes: Array, label: Any) -> Array:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Purpose, Scorers
 from fastbayes._core.fitted import Fitted, held
@@ -10,13 +11,14 @@ from fastbayes._core.losses import check_loss, loss_decider
 from fastbayes._core.posteriors import GivenPosteriors
 from fastbayes._core.rowwise import aligned_arguments, rowwise
 from fastbayes._core.state import FORMAT_VERSION, check_format
+from fastbayes._core.typing import ByLabel, Labels, RowsLike
 from fastbayes._input.containers import RowLayout, index_of
 from fastbayes._input.labels import sequence_starts
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes.models.adapter import ClassifierAdapter
 from fastbayes.models.wrapping import Adapted
-from fastbayes.sequences.chain import Chain
+from fastbayes.sequences.forward_backward import Chain
 
 _POSTERIOR, _NO_STARTS = (FLOAT64, Purpose.POSTERIOR), np.empty(0, INT64)
 
@@ -29,45 +31,67 @@ class SequenceModel(Adapted):
     _likelihoods: Scorers
 
     @rowwise
-    def filter(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
-        """P(state | the rows up to and including this one): shape (steps, states)."""
+    def filter(self, X: RowsLike, lengths: ArrayLike | None = None, *, noise_var: ByLabel | None = None) -> Array:
+        """P(state | the rows up to and including this one).
+
+        Returns
+        -------
+        array of shape (steps, states)
+        """
         table, scorers, starts = self._steps(X, lengths, noise_var)
         out = np.empty((table.n_rows, self._chain.states), table.dtype)
         self._chain.filter(table, scorers[_POSTERIOR], starts, out)
         return out
 
     @rowwise
-    def smooth(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
-        """P(state | the whole sequence): shape (steps, states)."""
+    def smooth(self, X: RowsLike, lengths: ArrayLike | None = None, *, noise_var: ByLabel | None = None) -> Array:
+        """P(state | the whole sequence).
+
+        Returns
+        -------
+        array of shape (steps, states)
+        """
         table, scorers, starts = self._steps(X, lengths, noise_var)
         out = np.empty((table.n_rows, self._chain.states))
         self._chain.smooth(table, scorers[_POSTERIOR], starts, out)
         return out.astype(table.dtype, copy=False)
 
     @rowwise
-    def viterbi(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
-        """The likeliest whole path, as labels from `classes_`: shape (steps,). Best if only the whole counts."""
+    def viterbi(self, X: RowsLike, lengths: ArrayLike | None = None, *, noise_var: ByLabel | None = None) -> Array:
+        """The likeliest whole path, as labels from `classes_`. Best if only the whole counts.
+
+        Returns
+        -------
+        array of shape (steps,)
+        """
         table, scorers, starts = self._steps(X, lengths, noise_var)
-        path, classes = self._chain.best_path(table, scorers[_POSTERIOR], starts), self._adapter.classes
+        path, classes = self._chain.viterbi(table, scorers[_POSTERIOR], starts), self._adapter.classes
         return path if classes.dtype == INT64 and np.array_equal(classes, np.arange(classes.size)) else classes[path]
 
     @rowwise
-    def predict_proba(self, X: Any, lengths: Any = None, *, noise_var: Any = None) -> Array:
-        """The same as `smooth`."""
+    def predict_proba(
+        self, X: RowsLike, lengths: ArrayLike | None = None, *, noise_var: ByLabel | None = None
+    ) -> Array:
+        """The same as `smooth`.
+
+        Returns
+        -------
+        array of shape (steps, states)
+        """
         return self.smooth(X, lengths, noise_var=noise_var)
 
     @rowwise
     def predict(
         self,
-        X: Any,
-        lengths: Any = None,
+        X: RowsLike,
+        lengths: ArrayLike | None = None,
         *,
-        loss: Any = None,
-        actions: Any = None,
+        loss: ByLabel | None = None,
+        actions: Labels | None = None,
         causal: bool = False,
-        noise_var: Any = None,
+        noise_var: ByLabel | None = None,
     ) -> Array:
-        """The action of least expected loss at each step, by default its likeliest state: shape (steps,).
+        """The action of least expected loss at each step, by default its likeliest state.
 
         Parameters
         ----------
@@ -75,11 +99,20 @@ class SequenceModel(Adapted):
             As for `MinimumRisk`: `loss[true state, action]`, which may differ by step.
         causal : bool
             Decide from the past alone, and not from the whole sequence.
+
+        Returns
+        -------
+        array of shape (steps,)
         """
         return self._decide((self.filter if causal else self.smooth)(X, lengths, noise_var=noise_var), loss, actions)
 
     def stream(self) -> "Stream":
-        """A filter that takes one sequence in pieces."""
+        """A filter that takes one sequence in pieces.
+
+        Returns
+        -------
+        Stream
+        """
         self._check_fitted()
         return Stream(self)
 
@@ -140,8 +173,13 @@ class Stream:
     def n_steps(self) -> int:
         return self._n_steps
 
-    def update(self, rows: Any, *, noise_var: Any = None) -> Array:
-        """These rows' filtered posteriors: shape (rows, states). An error changes nothing."""
+    def update(self, rows: RowsLike, *, noise_var: ByLabel | None = None) -> Array:
+        """These rows' filtered posteriors. An error changes nothing.
+
+        Returns
+        -------
+        array of shape (steps, states)
+        """
         model, belief = self._model, self._belief.copy()
         if noise_var is not None:
             noise_var = aligned_arguments(model, RowLayout(rows), {"noise_var": noise_var})["noise_var"]
@@ -152,8 +190,20 @@ class Stream:
         self._belief, self._n_steps = belief, self._n_steps + table.n_rows
         return out
 
-    def decide(self, rows: Any, loss: Any = None, *, actions: Any = None, noise_var: Any = None) -> Array:
-        """As `update`, giving each row's action of least expected loss. The loss is `loss[true state, action]`."""
+    def decide(
+        self,
+        rows: RowsLike,
+        loss: ByLabel | None = None,
+        *,
+        actions: Labels | None = None,
+        noise_var: ByLabel | None = None,
+    ) -> Array:
+        """As `update`, giving each row's action of least expected loss. The loss is `loss[true state, action]`.
+
+        Returns
+        -------
+        array of shape (steps,)
+        """
         trial = object.__new__(Stream)
         vars(trial).update(vars(self))
         if loss is not None and index_of(rows) is not None:

@@ -1,9 +1,10 @@
-"""Hidden Markov models."""
+"""Hidden Markov models, fitted by the Baum-Welch algorithm."""
 
 import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 
 from fastbayes._core.blocks import Purpose
@@ -11,6 +12,7 @@ from fastbayes._core.checks import check_count, check_number, generator
 from fastbayes._core.em import Limits, best_of, reported
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.priors import check_priors, check_table
+from fastbayes._core.typing import ByLabel, Families, Label, ProbabilisticClassifier, RandomState, RowsLike
 from fastbayes._input.containers import RowLayout, refuse_lazy, shape_of, unwrapped_rows
 from fastbayes._input.labelled import by_label, in_order, indices_of, refuse_unlabelled
 from fastbayes._input.labels import sequence_starts
@@ -19,18 +21,18 @@ from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.adapter import ClassifierAdapter, unfrozen
 from fastbayes.models.base import as_known, state_of
 from fastbayes.models.discrete.naive import NaiveBayes
-from fastbayes.models.discrete.tallies import Family
+from fastbayes.models.discrete.sufficient_statistics import Family
 from fastbayes.models.emissions import Emissions, emission_trainer
 from fastbayes.models.gaussian.classifier import GaussianClassifier
 from fastbayes.models.generative import GenerativeClassifier
 from fastbayes.models.mixtures.classifier import MixtureClassifier
 from fastbayes.sequences.base import SequenceModel
-from fastbayes.sequences.chain import Chain, check_states
+from fastbayes.sequences.forward_backward import Chain, check_states
 
 _ALARMS = 1000  # how many false alarms a simulation should see
 
 
-class _State(NamedTuple):
+class _Parameters(NamedTuple):
     chain: Chain
     emissions: Emissions
     occupancy: Array | None = None
@@ -70,6 +72,11 @@ class HiddenMarkovModel(SequenceModel):
     n_iter_ : int
     converged_ : bool
 
+    References
+    ----------
+    Rabiner (1989). A tutorial on hidden Markov models and selected applications in speech recognition. Proceedings of
+    the IEEE 77, 257-286.
+
     Examples
     --------
     >>> emissions = fb.GaussianClassifier.from_parameters([0, 2], 1, classes=["calm", "storm"])
@@ -85,16 +92,16 @@ class HiddenMarkovModel(SequenceModel):
     def __init__(
         self,
         n_states: int = 2,
-        emission: Any = "gaussian",
+        emission: Families | ProbabilisticClassifier = "gaussian",
         *,
         covariance: str = "full",
         n_components: int = 2,
-        initial: Any = None,
-        transitions: Any = None,
+        initial: ByLabel | None = None,
+        transitions: ByLabel | None = None,
         n_init: int = 3,
         max_iter: int = 1000,
         tol: float = 1e-7,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
         self.n_states = n_states
@@ -110,7 +117,9 @@ class HiddenMarkovModel(SequenceModel):
         self.verbose = verbose
 
     @classmethod
-    def from_parameters(cls, initial: Any, transitions: Any, emissions: Any, **parameters: Any) -> Self:
+    def from_parameters(
+        cls, initial: ByLabel, transitions: ByLabel, emissions: ProbabilisticClassifier, **parameters: Any
+    ) -> Self:
         """A model that is ready to use. Its `fit` starts from these values.
 
         Parameters
@@ -122,6 +131,10 @@ class HiddenMarkovModel(SequenceModel):
             One class for each state. Its priors are not used.
         **parameters
             Others of the constructor, such as `max_iter`.
+
+        Returns
+        -------
+        HiddenMarkovModel
         """
         if not isinstance(model := unfrozen(emissions), GenerativeClassifier):
             raise ValueError(f"emissions must be a fitted model with class densities; got {emissions!r:.100}.")
@@ -129,10 +142,16 @@ class HiddenMarkovModel(SequenceModel):
         emission = FrozenEstimator(model) if isinstance(emissions, FrozenEstimator) else model
         result = cls(model.classes_.size, emission, initial=initial, transitions=transitions, **parameters)
         chain = result._first_chain(model.classes_, state_of(model).metadata.unsorted)
-        return result._become(chain, model, {"n_iter_": 0, "converged_": False, "history_": []})
+        return result._set_state(chain, model, {"n_iter_": 0, "converged_": False, "history_": []})
 
-    def fit(self, X: Any, y: Any = None, *, lengths: Any = None) -> Self:
-        """Fit to X of shape (steps, d) or (steps,); y is ignored. `lengths` cuts X into separate sequences."""
+    def fit(self, X: RowsLike, y: RowsLike | None = None, *, lengths: ArrayLike | None = None) -> Self:
+        """Fit to X of shape (steps, d) or (steps,); y is ignored. `lengths` cuts X into separate sequences.
+
+        Parameters
+        ----------
+        y : None
+            Ignored. It is there for pipelines.
+        """
         _refuse_lengths_as_y(X, y)
         states, limits, rng = check_states(self.n_states), Limits.of(self), generator(self.random_state)
         n_init, emission = check_count(self.n_init, "n_init"), self._emission()
@@ -143,30 +162,47 @@ class HiddenMarkovModel(SequenceModel):
         chain = self._first_chain(classes, given is not None and given.metadata.unsorted)
         if len(shape_of(X := unwrapped_rows(X))) == 1:  # a series of single values
             X = as_array(X, "X")[:, None]
-        learner = emission_trainer(emission, X, states)
-        firsts = [_State(chain, learner.start(rng)) for _ in range(1 if given else n_init)]
+        trainer = emission_trainer(emission, X, states)
+        firsts = [_Parameters(chain, trainer.start(rng)) for _ in range(1 if given else n_init)]
         n_rows = firsts[0].emissions.table.n_rows
         starts, posteriors = sequence_starts(lengths, n_rows), np.empty((n_rows, states))
 
-        def step(state: _State) -> tuple[_State, float]:
+        def step(state: _Parameters) -> tuple[_Parameters, float]:
             chain, emissions = state.chain, state.emissions
             scorer = emissions.densities.scorer(FLOAT64, np.zeros(states), Purpose.DENSITY)
-            log_likelihood, moves = chain.smooth(emissions.table, scorer, starts, posteriors, counted=True)
-            leaving, firsts = moves.sum(axis=1, keepdims=True), posteriors[starts].sum(axis=0)
-            transitions = np.divide(moves, leaving, out=chain.transitions.copy(), where=leaving > 1e-12)
-            chain, occupancy = Chain(firsts / firsts.sum(), transitions), firsts + moves.sum(axis=0)
+            log_likelihood, transition_counts = chain.smooth(emissions.table, scorer, starts, posteriors, counted=True)
+            leaving, firsts = transition_counts.sum(axis=1, keepdims=True), posteriors[starts].sum(axis=0)
+            transitions = np.divide(transition_counts, leaving, out=chain.transitions.copy(), where=leaving > 1e-12)
+            chain, occupancy = Chain(firsts / firsts.sum(), transitions), firsts + transition_counts.sum(axis=0)
             objective = (log_likelihood - emissions.penalty) / n_rows
-            return _State(chain, learner.updated(emissions, posteriors), occupancy / occupancy.sum()), objective
+            return _Parameters(chain, trainer.updated(emissions, posteriors), occupancy / occupancy.sum()), objective
 
         outcome = reported(best_of(step, firsts, limits, "Baum-Welch"), "Baum-Welch")
         chain, emissions, occupancy = outcome.state
         assert occupancy is not None
         history = [objective * n_rows for objective in outcome.history]
         progress = {"n_iter_": outcome.n_iter, "converged_": outcome.converged, "history_": history}
-        return self._become(chain, learner.model(emissions, classes, occupancy), progress)
+        return self._set_state(chain, trainer.model(emissions, classes, occupancy), progress)
 
-    def score(self, X: Any, y: Any = None, *, lengths: Any = None, noise_var: Any = None) -> float:
-        """ln p(X): the total log-likelihood of all sequences. y is ignored."""
+    def score(
+        self,
+        X: RowsLike,
+        y: RowsLike | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+        noise_var: ByLabel | None = None,
+    ) -> float:
+        """ln p(X): the total log-likelihood of all sequences. y is ignored.
+
+        Parameters
+        ----------
+        y : None
+            Ignored. It is there for pipelines.
+
+        Returns
+        -------
+        float
+        """
         _refuse_lengths_as_y(X, y)
         model = copy.copy(self)
         table, scorers, starts = model._steps(X, lengths, noise_var)
@@ -181,20 +217,38 @@ class HiddenMarkovModel(SequenceModel):
         tags.input_tags.allow_nan = True
         return tags
 
-    def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
-        """Draw one sequence of n steps: X of shape (n, d), and its states."""
+    def sample(self, n: int, random_state: RandomState = None) -> tuple[Array, Array]:
+        """Draw one sequence of n steps: X of shape (n, d), and its states.
+
+        Returns
+        -------
+        X : array of shape (n, d)
+        states : array of shape (n,)
+        """
         self._check_fitted()
         rng = generator(random_state)
         path = self._chain.walk(check_count(n, "n", 0), rng)
         return state_of(self.emissions_).sample_rows(path, rng), self.classes_[path]
 
     def alarm_loss(
-        self, alpha: float, null_class: Any, *, horizon: int = 10_000, random_state: Any = 0
+        self, alpha: float, null_class: Label, *, horizon: int = 10_000, random_state: RandomState = 0
     ) -> dict[Any, Any]:
         """The loss under which causal decisions raise an "alarm" in at most `alpha` of the null state's steps.
 
         Pass it to `predict` with `causal=True`, or to a stream's `decide`; the other action is "quiet". The threshold
         comes from simulated sequences of `horizon` steps, less two standard errors. `alpha` is at least 1e-5.
+
+        Parameters
+        ----------
+        alpha : float
+        null_class : label
+            The state in which an alarm is false.
+        horizon : int
+
+        Returns
+        -------
+        dict
+            `loss[true state][action]`.
         """
         self._check_fitted()
         alpha, rng = check_number(alpha, "alpha", 1e-5, 1, ends="[)"), generator(random_state)
@@ -208,14 +262,14 @@ class HiddenMarkovModel(SequenceModel):
             if (seen := seen + odds.size) < steps / 1000 and steps > 100 * horizon:
                 raise ValueError(f"The model is hardly ever in the state {null_class!r}. Try a shorter horizon.")
         ranked = -np.sort(-np.concatenate(highest))
-        alarms = [np.count_nonzero(own > ranked[int(alpha * seen)]) for own in highest]
+        alarms = [np.count_nonzero(run > ranked[int(alpha * seen)]) for run in highest]
         margin = 2 * np.std(alarms) * len(alarms) ** 0.5  # alarms come in runs, so only whole sequences are independent
         cost = max(float(ranked[int(max(alpha * seen - margin, 0))]) * (1 + 1e-9), 1e-100)
         missed = {state: {"quiet": 1.0, "alarm": 0.0} for state in self.classes_.tolist()}
         return missed | {null_class: {"quiet": 0.0, "alarm": cost}}
 
     def _emission(self) -> Any:
-        emission = self.emission
+        emission: Any = self.emission
         if isinstance(unfrozen(emission), GenerativeClassifier):
             return emission
         if isinstance(emission, str) and emission == "gaussian":
@@ -242,7 +296,7 @@ class HiddenMarkovModel(SequenceModel):
         transitions = in_order(transitions, [classes, classes], "transitions", absent=0.0)
         return Chain(initial, check_table(transitions, (states, states), "transitions"))
 
-    def _become(self, chain: Chain, emissions: GenerativeClassifier, progress: dict[str, Any]) -> Self:
+    def _set_state(self, chain: Chain, emissions: GenerativeClassifier, progress: dict[str, Any]) -> Self:
         adapter = ClassifierAdapter(emissions, "emissions", self)
         if adapter.model is None:
             raise ValueError("emissions overrides predict_proba, and a chain needs densities. Override log_densities.")
@@ -253,7 +307,9 @@ class HiddenMarkovModel(SequenceModel):
         return {**self._chain.exported(), "emissions": self.emissions_, "progress": progress}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._become(Chain.restored(fitted, fitted["emissions"].classes_.size), fitted["emissions"], fitted["progress"])
+        self._set_state(
+            Chain.restored(fitted, fitted["emissions"].classes_.size), fitted["emissions"], fitted["progress"]
+        )
 
 
 def _refuse_lengths_as_y(X: Any, y: Any) -> None:

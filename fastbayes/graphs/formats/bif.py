@@ -92,10 +92,10 @@ def _table(builder: Builder, scope: list[str], statements: list[tuple[int, list[
                 states = (
                     names_in(tokens[:end]) if len(names_in(tokens[:end])) == len(indexes) else _listed(tokens[:end])
                 )
-                place = _place(states, scope, indexes)
-                if given[place]:
+                position = _place(states, scope, indexes)
+                if given[position]:
                     raise ValueError(f"the row for {states!r:.100} is given twice")
-                table[place], given[place] = numbers(names_in(tokens[end:]), shape[-1:]), True
+                table[position], given[position] = numbers(names_in(tokens[end:]), shape[-1:]), True
             else:
                 raise ValueError(f"expected table, default or a row, and found {first.text!r:.40}")
     if not given.all():
@@ -120,10 +120,10 @@ def write(description: Description) -> str:
         return name if re.fullmatch(r"[\w.+<>=-]+(/[\w.+<>=-]+)*", name) else quoted(name)
 
     (states, factors), lines = description.as_text(), ["network unknown {", "}"]
-    for name, own in states.items():
+    for name, labels in states.items():
         lines += [
             f"variable {word(name)} {{",
-            f"  type discrete [ {len(own)} ] {{ {', '.join(map(word, own))} }};",
+            f"  type discrete [ {len(labels)} ] {{ {', '.join(map(word, labels))} }};",
             "}",
         ]
     for (*parents, child), table in factors:

@@ -25,8 +25,8 @@ class Description(NamedTuple):
     directed: bool
 
     def as_text(self) -> tuple[dict[str, list[str]], list[tuple[list[str], Array]]]:
-        states = {str(name): list(map(str, own)) for name, own in self.states.items()}
-        if len(states) < len(self.states) or any(len(set(own)) < len(own) for own in states.values()):
+        states = {str(name): list(map(str, labels)) for name, labels in self.states.items()}
+        if len(states) < len(self.states) or any(len(set(labels)) < len(labels) for labels in states.values()):
             raise ValueError("Two variables or states have the same name as text, so a file cannot tell them apart.")
         return states, [(list(map(str, scope)), table) for scope, table in self.factors]
 

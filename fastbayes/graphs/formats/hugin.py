@@ -1,4 +1,4 @@
-"""Hugin's NET language, for discrete chance nodes."""
+"""Hugin's NET language, for discrete probability nodes."""
 
 from fastbayes._runtime.arrays import Array
 from fastbayes.graphs.formats.description import Builder, Description, at_line, identifiers_for, numbers, spelled
@@ -51,9 +51,9 @@ def _attributes(scanner: Scanner) -> dict[str, list[str]]:
 def write(description: Description) -> str:
     (states, factors), lines = description.as_text(), ["net", "{", "}"]
     identifiers = identifiers_for(states)
-    for name, own in states.items():
+    for name, labels in states.items():
         identifier = identifiers[name]
-        lines += [f"node {identifier}", "{", f"  states = ({' '.join(map(quoted, own))});"]
+        lines += [f"node {identifier}", "{", f"  states = ({' '.join(map(quoted, labels))});"]
         lines += [f"  {attribute} = {quoted(name)};" for attribute in ("label", _FULL_NAME) if identifier != name] + [
             "}"
         ]

@@ -23,7 +23,7 @@ _NAMES = "# fastbayes names "
 class _Words:
     def __init__(self, text: str) -> None:
         lines = enumerate(text.split("\n"), 1)
-        self.rest, self.line = ((line, word) for line, own in lines for word in own.partition("#")[0].split()), 1
+        self.rest, self.line = ((line, word) for line, labels in lines for word in labels.partition("#")[0].split()), 1
 
     def take(self, count: int) -> list[str]:
         taken = list(itertools.islice(self.rest, count))
@@ -74,7 +74,7 @@ def read(content: bytes) -> Description:
 def _named(description: Description, comment: str) -> Description:
     try:
         states = dict(json.loads(comment))
-        sizes = [len(set(own)) for own in states.values()]
+        sizes = [len(set(labels)) for labels in states.values()]
     except (TypeError, RecursionError):
         sizes = []
     if sizes != list(map(len, description.states.values())):
@@ -85,16 +85,18 @@ def _named(description: Description, comment: str) -> Description:
 
 
 def write(description: Description) -> str:
-    states, places = description.states, {name: place for place, name in enumerate(description.states)}
+    states, indices = description.states, {name: position for position, name in enumerate(description.states)}
     lines: list[Any] = ["BAYES" if description.directed else "MARKOV", len(states)]
-    lines += [" ".join(str(len(own)) for own in states.values()), len(description.factors)]
-    lines += [" ".join(map(str, [len(scope), *map(places.get, scope)])) for scope, _ in description.factors]
+    lines += [" ".join(str(len(labels)) for labels in states.values()), len(description.factors)]
+    lines += [" ".join(map(str, [len(scope), *map(indices.get, scope)])) for scope, _ in description.factors]
     for _, table in description.factors:
         lines += ["", table.size, spelled(table)]
-    names = [[name, list(own)] for name, own in states.items()]
-    if not all(isinstance(each, str | int | float) for name, own in states.items() for each in (name, *own)):
-        names = [[name, own] for name, own in description.as_text()[0].items()]
-    if (text := json.dumps(names)) != json.dumps([[v, list(range(len(own)))] for v, own in enumerate(states.values())]):
+    names = [[name, list(labels)] for name, labels in states.items()]
+    if not all(isinstance(each, str | int | float) for name, labels in states.items() for each in (name, *labels)):
+        names = [[name, labels] for name, labels in description.as_text()[0].items()]
+    if (text := json.dumps(names)) != json.dumps(
+        [[v, list(range(len(labels)))] for v, labels in enumerate(states.values())]
+    ):
         lines.append(_NAMES + text)
     return "\n".join(map(str, lines)) + "\n"
 

@@ -1,4 +1,4 @@
-"""GeNIe's XDSL, for discrete chance nodes."""
+"""GeNIe's XDSL, for discrete probability nodes."""
 
 import graphlib
 import json

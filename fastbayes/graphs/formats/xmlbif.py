@@ -31,8 +31,8 @@ def write(description: Description) -> str:
 
     states, factors = description.as_text()
     lines = ['<?xml version="1.0" encoding="UTF-8"?>', '<BIF VERSION="0.3">', "<NETWORK>", "<NAME>unknown</NAME>"]
-    for name, own in states.items():
-        lines += ['<VARIABLE TYPE="nature">', element("NAME", name), *(element("OUTCOME", state) for state in own)]
+    for name, labels in states.items():
+        lines += ['<VARIABLE TYPE="nature">', element("NAME", name), *(element("OUTCOME", state) for state in labels)]
         lines.append("</VARIABLE>")
     for (*parents, child), table in factors:
         lines += ["<DEFINITION>", element("FOR", child), *(element("GIVEN", parent) for parent in parents)]

@@ -1,4 +1,4 @@
-"""What the classifiers made of tallies share: reading any columns, fitting, adding rows and merging."""
+"""What the classifiers made of sufficient statistics share: reading any columns, fitting, adding rows and merging."""
 
 import copy
 from collections.abc import Hashable, Sequence
@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number, check_option
-from fastbayes._core.data import labelled_batch, labelled_data
 from fastbayes._core.fitted import Fitted
+from fastbayes._core.training_data import labelled_batch, labelled_data
+from fastbayes._core.typing import RowsLike
 from fastbayes._input.categories import Encoder
 from fastbayes._input.gate import as_table
 from fastbayes._input.labels import all_classes, unite_classes, warn_if_normalised
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.densities import ClassDensities, Columns, read_columns
-from fastbayes.models.discrete.reading import Labelled, choose_families
-from fastbayes.models.discrete.tallies import Family, Tallies, added
+from fastbayes.models.discrete.counting import Labelled, choose_families
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, added
 from fastbayes.models.generative import BuiltIn
 from fastbayes.models.state import FitMetadata
 
@@ -30,13 +31,13 @@ class TabularDensities(ClassDensities):
 
     is_discrete = True
 
-    def __init__(self, tallies: Tallies, settings: dict[str, Any]) -> None:
-        self.tallies, self.settings, self.encoder = tallies, settings, tallies.encoder
+    def __init__(self, statistics: SufficientStatistics, settings: dict[str, Any]) -> None:
+        self.statistics, self.settings, self.encoder = statistics, settings, statistics.encoder
         if settings.get("unknown") == "error":
             self.encoder = Encoder(self.encoder.categories, self.encoder.cuts, strict=True)
         # The probability of a value that no row had, by Laplace's rule of succession.
-        rows = tallies.moments.weights.sum()
-        self.unseen = 1 / ((rows if rows > tallies.moments.weights.size else _GIVEN_ROWS) + 2)
+        rows = statistics.moments.weights.sum()
+        self.unseen = 1 / ((rows if rows > statistics.moments.weights.size else _GIVEN_ROWS) + 2)
 
     def read(self, X: Any, columns: Columns, model: str) -> Table:
         table = read_columns(X, columns, model, any_type=True)
@@ -58,26 +59,26 @@ class Tabular(BuiltIn):
     unknown: str
     _paired: bool  # are pairs of columns counted?
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, d), with columns of any kind, and labels y. A weight of k counts as k copies."""
         settings, features, paired = self._checked_settings(), self.features, self._paired
         data, classes = labelled_data(X, y, sample_weight, partial(as_table, any_type=True))
         cells, in_order = data.table, (np.arange(classes.size), np.arange(data.table.n_columns))
 
-        def tallied(batch: Any) -> Tallies:
+        def counted(batch: Any) -> SufficientStatistics:
             labelled = Labelled(batch.table, batch.codes, batch.weights, classes.size)
-            return labelled.tallies(choose_families(features, batch.table), settings.get("n_bins"))
+            return labelled.statistics(choose_families(features, batch.table), settings.get("n_bins"))
 
-        tallies = data.total(
-            tallied, lambda *both: added([(each, *in_order) for each in both], classes.size, paired, cells)
+        statistics = data.total(
+            counted, lambda *both: added([(each, *in_order) for each in both], classes.size, paired, cells)
         )
-        families = tallies.families
+        families = statistics.families
         if settings["alpha"] and (self._paired or (families != Family.gaussian).any()):
-            warn_if_normalised(tallies.moments.weights.sum(), cells.n_rows)
-        return self._of_rows(tallies, classes, cells.names, settings)
+            warn_if_normalised(statistics.moments.weights.sum(), cells.n_rows)
+        return self._of_rows(statistics, classes, cells.names, settings)
 
     def partial_fit(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: RowsLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add rows, giving the model that `fit` would give on all so far. New classes and categories may come any time.
 
@@ -88,36 +89,43 @@ class Tabular(BuiltIn):
         read = partial(self._read if fitted else as_table, any_type=True)
         (cells, codes, weights), found = labelled_batch(X, y, sample_weight, read, whole=not fitted)
         families, in_order = choose_families(self.features, cells), np.arange(cells.n_columns)
-        parts = [(self._tallies, self.classes_, in_order)] if fitted else []
+        parts = [(self._statistics, self.classes_, in_order)] if fitted else []
         if fitted:
             self._check_additive("partial_fit")
-            families = np.where(self._tallies.shown, self._tallies.families, families)
+            families = np.where(self._statistics.shown, self._statistics.families, families)
         if found.size:
-            earlier = self._tallies.encoder if fitted else None
-            tallies = Labelled(cells, codes, weights, found.size).tallies(families, settings.get("n_bins"), earlier)
-            parts.append((tallies, found, in_order))
+            earlier = self._statistics.encoder if fitted else None
+            statistics = Labelled(cells, codes, weights, found.size).statistics(
+                families, settings.get("n_bins"), earlier
+            )
+            parts.append((statistics, found, in_order))
         names = self._columns.names if fitted else cells.names
         return self._add_up(parts, self._declared(classes), names, settings)
 
     def merge(self, other: Self) -> Self:
-        """A new model, as if fitted to the rows of both. It has this model's parameters."""
+        """A new model, as if fitted to the rows of both. It has this model's parameters.
+
+        Returns
+        -------
+        model
+        """
         if type(other) is not type(self):
             raise ValueError(f"other must be a {type(self).__name__}; got {other!r:.200}.")
         for model in (self, other):
             model._check_fitted()
             model._check_additive("merge")
-        theirs = other._tallies, other.classes_, np.argsort(self._columns_in(other))
-        parts = [(self._tallies, self.classes_, np.arange(self.n_features_in_)), theirs]
+        theirs = other._statistics, other.classes_, np.argsort(self._columns_in(other))
+        parts = [(self._statistics, self.classes_, np.arange(self.n_features_in_)), theirs]
         names = self._columns.names or other._columns.names
         return copy.copy(self)._add_up(parts, [], names, self._checked_settings())
 
     @Fitted
     def features_(self) -> dict[Hashable, str]:
-        return dict(zip(self._names, (Family(family).name for family in self._tallies.families), strict=True))
+        return dict(zip(self._names, (Family(family).name for family in self._statistics.families), strict=True))
 
     @Fitted
     def categories_(self) -> dict[Hashable, Array]:
-        return {self._names[j]: values for j, values in self._tallies.encoder.categories.items()}
+        return {self._names[j]: values for j, values in self._statistics.encoder.categories.items()}
 
     def __sklearn_tags__(self) -> Any:
         tags, named = super().__sklearn_tags__(), self.features if isinstance(self.features, str) else None
@@ -128,8 +136,8 @@ class Tabular(BuiltIn):
         return tags
 
     @property
-    def _tallies(self) -> Tallies:
-        return self._state.densities.tallies
+    def _statistics(self) -> SufficientStatistics:
+        return self._state.densities.statistics
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -148,29 +156,35 @@ class Tabular(BuiltIn):
             raise ValueError(f"{method} cannot be used: the model's tables were given, and it has no rows to add to.")
 
     def _add_up(
-        self, parts: list[tuple[Tallies, Array, Array]], declared: list[Array], names: Any, settings: Any
+        self, parts: list[tuple[SufficientStatistics, Array, Array]], declared: list[Array], names: Any, settings: Any
     ) -> Self:
         table = Table((0, parts[0][2].size), FLOAT64, names, "X")
         classes = all_classes([labels for _, labels, _ in parts] + declared)
-        placed = [(tallies, unite_classes(classes, labels, "y")[2], columns) for tallies, labels, columns in parts]
+        placed = [
+            (statistics, unite_classes(classes, labels, "y")[2], columns) for statistics, labels, columns in parts
+        ]
         return self._of_rows(added(placed, classes.size, self._paired, table), classes, names, settings)
 
-    def _of_rows(self, tallies: Tallies, classes: Array, names: Any, settings: dict[str, Any]) -> Self:
-        weights = tallies.moments.weights
-        return self._become(
-            tallies, FitMetadata(classes, weights / weights.sum(), tallies.families.size, names), settings
+    def _of_rows(self, statistics: SufficientStatistics, classes: Array, names: Any, settings: dict[str, Any]) -> Self:
+        weights = statistics.moments.weights
+        return self._set_state(
+            statistics, FitMetadata(classes, weights / weights.sum(), statistics.families.size, names), settings
         )
 
-    def _become(
-        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
+    def _set_state(
+        self,
+        statistics: SufficientStatistics,
+        metadata: FitMetadata,
+        settings: dict[str, Any],
+        priors: Array | None = None,
     ) -> Self:
-        """Become the model of these tallies."""
+        """Become the model of these sufficient statistics."""
         raise NotImplementedError
 
     def _export(self) -> dict[str, Any]:
-        return super()._export() | {"tallies": self._tallies.exported(), "settings": self._settings}
+        return super()._export() | {"tallies": self._statistics.exported(), "settings": self._settings}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        outline, priors = FitMetadata.restored(fitted)
-        tallies = Tallies.restored(fitted["tallies"], priors.size, outline.n_columns, self._paired)
-        self._become(tallies, outline, fitted["settings"], priors)
+        metadata, priors = FitMetadata.restored(fitted)
+        statistics = SufficientStatistics.restored(fitted["tallies"], priors.size, metadata.n_columns, self._paired)
+        self._set_state(statistics, metadata, fitted["settings"], priors)

@@ -1,4 +1,4 @@
-"""Classifiers in which each column depends on the class and on one other column."""
+"""One-dependence estimators: SPODE, tree-augmented naive Bayes (TAN) and AODE."""
 
 from collections.abc import Hashable
 from typing import Any, Self
@@ -10,35 +10,36 @@ from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible, whole_blo
 from fastbayes._core.checks import check_count, check_number
 from fastbayes._core.counts import Counts, conditional_information, spanning_parents
 from fastbayes._core.fitted import Fitted
+from fastbayes._core.typing import ByLabel, Families, Label
 from fastbayes._input.labelled import indices_of
 from fastbayes._runtime.arrays import Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.densities import ClassDensities, grid
 from fastbayes.models.discrete.base import Tabular, TabularDensities
 from fastbayes.models.discrete.forests import Forest, ForestScorer
-from fastbayes.models.discrete.tallies import Tallies
+from fastbayes.models.discrete.sufficient_statistics import SufficientStatistics
 from fastbayes.models.state import FitMetadata, ModelState
 
 
 class _Forests(TabularDensities):
-    """Rows are drawn from `forests`, with equal chances, and scored by one forest or the mean of several.
+    """Rows are drawn from `forests`, with equal probabilities, and scored by one forest or the mean of several.
 
     Those are the same unless `scored` is given. Then a row for which none speaks gets the `naive` one.
     """
 
     def __init__(
         self,
-        tallies: Tallies,
+        statistics: SufficientStatistics,
         settings: dict[str, Any],
         forests: list[Forest],
         scored: list[Forest] | None = None,
         naive: Forest | None = None,
     ) -> None:
-        super().__init__(tallies, settings)
+        super().__init__(statistics, settings)
         self.forests, self.scored, self.naive = forests, scored or forests, naive
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
-        return _Scorer(self, log_weights, purpose)
+        return _DependenceScorer(self, log_weights, purpose)
 
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
         d = self.encoder.sizes.size
@@ -52,16 +53,16 @@ class _Forests(TabularDensities):
         return grid([range(size) for size in self.encoder.sizes.tolist()], most)
 
     def sampling_distribution(self) -> ClassDensities:
-        support = np.delete(self.tallies.counts.singles.sum(axis=0), self.tallies.counts.slots.gaps)
+        support = np.delete(self.statistics.counts.singles.sum(axis=0), self.statistics.counts.slots.missing)
         if support.min(initial=np.inf) >= self.settings.get("min_support", 0):
             return self
-        return _averaged(self.tallies, self.settings | {"min_support": 0})
+        return _averaged(self.statistics, self.settings | {"min_support": 0})
 
 
-class _Scorer(ForestScorer):
+class _DependenceScorer(ForestScorer):
     def __init__(self, source: _Forests, log_weights: Array, purpose: Purpose) -> None:
         super().__init__(source.scored, log_weights, purpose, source.unseen, averaged=source.naive is not None)
-        self.purpose, self.has_zeros = purpose, not all(forest.chances.all() for forest in source.scored)
+        self.purpose, self.has_zeros = purpose, not all(forest.probabilities.all() for forest in source.scored)
         self.naive = None if source.naive is None else ForestScorer([source.naive], log_weights, purpose, source.unseen)
         self.typical = self.typical if self.naive is None else self.naive.typical
 
@@ -81,7 +82,7 @@ class _OneDependence(Tabular):
 
     @Fitted
     def bin_edges_(self) -> dict[Hashable, Array]:
-        return {self._names[j]: cuts for j, cuts in sorted(self._tallies.encoder.cuts.items())}
+        return {self._names[j]: cuts for j, cuts in sorted(self._statistics.encoder.cuts.items())}
 
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"n_bins": check_count(self.n_bins, "n_bins", 2)}
@@ -106,24 +107,28 @@ class _OneForest(_OneDependence):
         """Each column's parent, given the column at the top if that is set; and that column."""
         raise NotImplementedError
 
-    def _become(
-        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
+    def _set_state(
+        self,
+        statistics: SufficientStatistics,
+        metadata: FitMetadata,
+        settings: dict[str, Any],
+        priors: Array | None = None,
     ) -> Self:
-        first, names = settings["top"], outline.names or range(outline.n_columns)
+        first, names = settings["top"], metadata.names or range(metadata.n_columns)
         if first is not None:
             first = int(indices_of([first], names, self._top, "columns")[0])
-        parents, first = self._parents(tallies.counts, first)
-        empty = tallies.encoder.sizes == 0
-        forests = [Forest.grown(tallies.counts, np.where(empty | empty[parents], -1, parents), settings["alpha"])]
+        parents, first = self._parents(statistics.counts, first)
+        empty = statistics.encoder.sizes == 0
+        forests = [Forest.grown(statistics.counts, np.where(empty | empty[parents], -1, parents), settings["alpha"])]
         return self._set_densities(
-            _Forests(tallies, settings, forests), outline, priors, **{f"{self._top}_": names[first]}
+            _Forests(statistics, settings, forests), metadata, priors, **{f"{self._top}_": names[first]}
         )
 
 
 def _hub(information: Array, counts: Counts) -> int:
     """The column that tells most about the others. Among equals, the one that varies most, whatever their order."""
-    totals, shares = information.sum(axis=1), counts.singles / counts.singles.sum()
-    entropies = -np.add.reduceat(xlogy(shares, shares).sum(axis=0), counts.slots.starts)
+    totals, proportions = information.sum(axis=1), counts.singles / counts.singles.sum()
+    entropies = -np.add.reduceat(xlogy(proportions, proportions).sum(axis=0), counts.slots.starts)
     return int(np.argmax(np.where(totals >= totals.max() * (1 - 1e-12), entropies, -1.0)))
 
 
@@ -147,6 +152,11 @@ class SPODE(_OneForest):
     classes_, priors_, features_, categories_, bin_edges_, edges_, tables_
         As for `TAN`.
 
+    References
+    ----------
+    Webb, Boughton and Wang (2005). Not so naive Bayes: aggregating one-dependence estimators. Machine Learning 58,
+    5-24.
+
     Examples
     --------
     >>> X = [["a", "a"], ["b", "b"], ["a", "b"], ["b", "a"]]
@@ -158,12 +168,12 @@ class SPODE(_OneForest):
 
     def __init__(
         self,
-        features: Any = "auto",
+        features: Families = "auto",
         alpha: float = 1.0,
         *,
-        parent: Any = None,
+        parent: Label = None,
         n_bins: int = 5,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         unknown: str = "missing",
     ) -> None:
         self.features = features
@@ -204,6 +214,10 @@ class TAN(_OneForest):
     tables_ : dict by column
         Probabilities of shape (classes, the parent's categories or 1, categories).
 
+    References
+    ----------
+    Friedman, Geiger and Goldszmidt (1997). Bayesian network classifiers. Machine Learning 29, 131-163.
+
     Examples
     --------
     >>> X = [["a", "a"], ["b", "b"], ["a", "b"], ["b", "a"]]
@@ -216,12 +230,12 @@ class TAN(_OneForest):
 
     def __init__(
         self,
-        features: Any = "auto",
+        features: Families = "auto",
         alpha: float = 1.0,
         *,
-        root: Any = None,
+        root: Label = None,
         n_bins: int = 5,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         unknown: str = "missing",
     ) -> None:
         self.features = features
@@ -255,6 +269,11 @@ class AODE(_OneDependence):
     classes_, priors_, features_, categories_, bin_edges_
         As for `TAN`.
 
+    References
+    ----------
+    Webb, Boughton and Wang (2005). Not so naive Bayes: aggregating one-dependence estimators. Machine Learning 58,
+    5-24.
+
     Examples
     --------
     >>> X = [["a", "a"], ["b", "b"], ["a", "b"], ["b", "a"]]
@@ -265,12 +284,12 @@ class AODE(_OneDependence):
 
     def __init__(
         self,
-        features: Any = "auto",
+        features: Families = "auto",
         alpha: float = 1.0,
         *,
         min_support: float = 1,
         n_bins: int = 5,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         unknown: str = "missing",
     ) -> None:
         self.features = features
@@ -283,22 +302,28 @@ class AODE(_OneDependence):
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"min_support": check_number(self.min_support, "min_support", 0)}
 
-    def _become(
-        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
+    def _set_state(
+        self,
+        statistics: SufficientStatistics,
+        metadata: FitMetadata,
+        settings: dict[str, Any],
+        priors: Array | None = None,
     ) -> Self:
-        return self._set_densities(_averaged(tallies, settings), outline, priors)
+        return self._set_densities(_averaged(statistics, settings), metadata, priors)
 
 
-def _averaged(tallies: Tallies, settings: dict[str, Any]) -> _Forests:
-    counts, d, alpha = tallies.counts, tallies.families.size, settings["alpha"]
+def _averaged(statistics: SufficientStatistics, settings: dict[str, Any]) -> _Forests:
+    counts, d, alpha = statistics.counts, statistics.families.size, settings["alpha"]
     naive, support = Forest.grown(counts, np.full(d, -1), alpha), counts.singles.sum(axis=0)
     forests, speaking = [], []
     for parent in np.flatnonzero(counts.slots.sizes).tolist():
         forests.append(forest := Forest.grown(counts, _star(d, parent), alpha))
         silent = support[counts.slots.of(parent)] < settings["min_support"] * (1 - 1e-12)
-        speaking.append(forest._replace(chances=forest.chances.copy()) if silent[:-1].any() else forest)
-        speaking[-1].chances[:, np.append(np.flatnonzero(silent), silent.size - 1)] = np.nan
-    return _Forests(tallies, settings, forests, speaking, naive) if forests else _Forests(tallies, settings, [naive])
+        speaking.append(forest._replace(probabilities=forest.probabilities.copy()) if silent[:-1].any() else forest)
+        speaking[-1].probabilities[:, np.append(np.flatnonzero(silent), silent.size - 1)] = np.nan
+    return (
+        _Forests(statistics, settings, forests, speaking, naive) if forests else _Forests(statistics, settings, [naive])
+    )
 
 
 def _star(columns: int, centre: int) -> Array:

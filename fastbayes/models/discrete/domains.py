@@ -8,7 +8,7 @@ from fastbayes._input.sparse import SparseRows
 from fastbayes._input.values import CellError
 from fastbayes._kernels.counts import BAD, inspect_counts
 from fastbayes._runtime.arrays import Array
-from fastbayes.models.discrete.tallies import Family
+from fastbayes.models.discrete.sufficient_statistics import Family
 
 _MOST = 1e100
 DOMAINS = {
@@ -19,13 +19,15 @@ DOMAINS = {
 
 
 def inspect(rows: Any, family: Family) -> int:
-    """`GAPS` if a cell is missing, else `CLEAN`. Raises for a cell that the family cannot hold."""
+    """`HAS_MISSING` if a cell is missing, else `CLEAN`. Raises for a cell that the family cannot hold."""
     (highest, whole, wanted), compressed = DOMAINS[family], isinstance(rows, SparseRows)
     values = rows.values if compressed else rows
     if (found := inspect_counts(values.ravel("K"), highest, whole)) & BAD:
-        place = tuple(np.argwhere((values < 0) | (values > highest) | (whole & (np.floor(values) < values)))[0])
-        row, column = (np.searchsorted(rows.ends, place[0], "right") - 1, rows.columns[place]) if compressed else place
-        value = values[place]
+        position = tuple(np.argwhere((values < 0) | (values > highest) | (whole & (np.floor(values) < values)))[0])
+        row, column = (
+            (np.searchsorted(rows.ends, position[0], "right") - 1, rows.columns[position]) if compressed else position
+        )
+        value = values[position]
         problem = "is infinite" if np.isinf(value) else f"is {value:g}" + " (Negative values in data)" * int(value < 0)
         raise CellError(row, column, f"{problem}, but the {family.name} family takes {wanted}")
     return found

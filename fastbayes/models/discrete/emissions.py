@@ -8,25 +8,25 @@ import numpy as np
 from fastbayes._core.counts import Counts, Slots, count
 from fastbayes._core.covariance import DiagonalCovariances
 from fastbayes._core.covariance_types import DIAGONAL
-from fastbayes._core.data import Batch
 from fastbayes._core.moments import Moments
 from fastbayes._core.subspace import Subspace
+from fastbayes._core.training_data import Batch
 from fastbayes._input.categories import Encoder, sorted_categories
 from fastbayes._input.gate import as_table
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.discrete.naive import NaiveBayes
 from fastbayes.models.discrete.product import Product
-from fastbayes.models.discrete.tallies import Family, Tallies
-from fastbayes.models.emissions import Emissions, Learner, cluster_log_posteriors, emission_trainer, softened
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
+from fastbayes.models.emissions import Emissions, EmissionTrainer, cluster_log_posteriors, emission_trainer, softened
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.mixtures.components import Components, Setting, started
+from fastbayes.models.mixtures.e_step import expected_moments
 from fastbayes.models.mixtures.emissions import given_components, state_responsibilities
-from fastbayes.models.mixtures.sums import expected_moments
+from fastbayes.models.mixtures.m_step import Components, Setting, started
 from fastbayes.models.state import FitMetadata
 
 
 @emission_trainer.register(NaiveBayes)
-class NaiveBayesEmissions(Learner):
+class NaiveBayesEmissions(EmissionTrainer):
     """Its Gaussian columns are kept from collapsing as a mixture's components are."""
 
     def __init__(self, model: NaiveBayes, X: Any, states: int) -> None:
@@ -37,15 +37,15 @@ class NaiveBayesEmissions(Learner):
         whole = NaiveBayes(features, model.alpha, unknown=model.unknown).fit(
             self.cells, np.zeros(self.cells.n_rows, np.int8)
         )
-        self.settings, self.overall = whole._settings, whole._tallies
-        known = model._tallies.encoder.categories if model._learned else {}
+        self.settings, self.overall = whole._settings, whole._statistics
+        known = model._statistics.encoder.categories if model._learned else {}
         self.encoder = Encoder(
-            {j: sorted_categories([*own, *known.get(j, ())]) for j, own in self.overall.encoder.categories.items()}
+            {j: sorted_categories([*found, *known.get(j, ())]) for j, found in self.overall.encoder.categories.items()}
         )
         self.numeric = np.flatnonzero(self.overall.families != Family.categorical)
         self.normal = np.flatnonzero(self.overall.families == Family.gaussian)
         self.codes, self.numbers = (
-            self.encoder.encode(self.cells, own) for own in (self.encoder.columns, self.numeric)
+            self.encoder.encode(self.cells, found) for found in (self.encoder.columns, self.numeric)
         )
         if self.normal.size:
             table = self.encoder.encode(self.cells, self.normal)
@@ -69,9 +69,9 @@ class NaiveBayesEmissions(Learner):
         return self._estimated(posteriors, before.state[1])
 
     def model(self, emissions: Emissions, classes: Array, frequencies: Array) -> NaiveBayes:
-        outline = FitMetadata(classes, frequencies, self.cells.n_columns, self.names, known=True)
-        return NaiveBayes(self.given.features, self.given.alpha, unknown=self.given.unknown)._become(
-            emissions.state[0], outline, self.settings
+        metadata = FitMetadata(classes, frequencies, self.cells.n_columns, self.names, known=True)
+        return NaiveBayes(self.given.features, self.given.alpha, unknown=self.given.unknown)._set_state(
+            emissions.state[0], metadata, self.settings
         )
 
     def _estimated(self, posteriors: Array, components: Components | None) -> Emissions:
@@ -79,8 +79,10 @@ class NaiveBayesEmissions(Learner):
         counts, whole = Counts.zeros(slots, self.states, False), np.zeros((3, self.states, self.cells.n_columns))
         if slots.total:
             classes = np.zeros(len(posteriors), np.int32)
-            for k, shares in enumerate(posteriors.T):
-                counts.singles[k] = count(self.codes, classes, shares.copy(), Counts.zeros(slots, 1, False))[0].singles
+            for k, responsibilities in enumerate(posteriors.T):
+                counts.singles[k] = count(self.codes, classes, responsibilities.copy(), Counts.zeros(slots, 1, False))[
+                    0
+                ].singles
         if self.numeric.size:
             # Counts are summed about zero, so that a state which sees only zeros gets exactly that.
             centres = np.zeros_like(whole[0])
@@ -89,18 +91,20 @@ class NaiveBayesEmissions(Learner):
             )
             ones = np.ones((1, self.numeric.size))
             about = Gaussians(centres[:, self.numeric], DiagonalCovariances(ones, Subspace(ones[0])))
-            own, _ = expected_moments(self.numbers, about, True, partial(state_responsibilities, posteriors))
-            whole[:, :, self.numeric] = own.counts, own.means, own.scatter
+            moments, _ = expected_moments(self.numbers, about, True, partial(state_responsibilities, posteriors))
+            whole[:, :, self.numeric] = moments.counts, moments.means, moments.scatter
             whole[1] = np.where(self.overall.families == Family.bernoulli, np.minimum(whole[1], 1.0), whole[1])
         penalty = 0.0
         if self.normal.size:
-            own, setting = Moments(weights, *whole[:, :, self.normal]), self.setting
-            components = (components or started(own, setting)).maximised(own, setting)
-            seen = np.maximum(own.counts, 1e-9)
+            moments, setting = Moments(weights, *whole[:, :, self.normal]), self.setting
+            components = (components or started(moments, setting)).m_step(moments, setting)
+            seen = np.maximum(moments.counts, 1e-9)
             whole[:, :, self.normal] = seen, components.gaussians.means, seen * components.gaussians.covariances.values
             penalty = components.penalty(setting)
-        tallies = Tallies(self.overall.families, Moments(np.maximum(weights, 1e-9), *whole), self.encoder, counts)
-        product = Product(tallies, self.settings)
+        statistics = SufficientStatistics(
+            self.overall.families, Moments(np.maximum(weights, 1e-9), *whole), self.encoder, counts
+        )
+        product = Product(statistics, self.settings)
         if alpha := self.settings["alpha"]:
             penalty -= alpha * sum(factor.log_table() for _, factor in product.parts)
-        return Emissions(product, product.encode(self.cells), penalty, (tallies, components))
+        return Emissions(product, product.encode(self.cells), penalty, (statistics, components))

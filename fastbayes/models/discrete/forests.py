@@ -10,8 +10,8 @@ from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.counts import Counts, draw_codes, smoothed
 from fastbayes._core.priors import log_of
 from fastbayes._input.values import refuse_infinity
-from fastbayes._kernels.categories import sum_out_gaps, sum_tables
-from fastbayes._kernels.decisions import merge_parts
+from fastbayes._kernels.categories import sum_out_missing, sum_tables
+from fastbayes._kernels.decisions import segment_logsumexp
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes._runtime.vectors import GROUP
@@ -19,20 +19,22 @@ from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 
 
 class Forest(NamedTuple):
-    """P(column j is v | its parent is u, class k) = chances[k, starts[j] + u * strides[j] + v].
+    """P(column j is v | its parent is u, class k) = probabilities[k, starts[j] + u * strides[j] + v].
 
-    A root has the parent -1 and the stride 0. The chance is 1 for a missing cell, and NaN for a missing parent.
+    A root has the parent -1 and the stride 0. The probability is 1 for a missing cell, and NaN for a missing parent.
     """
 
     sizes: Array
     parents: Array
     starts: Array
     strides: Array
-    chances: Array
+    probabilities: Array
 
     @classmethod
-    def of_roots(cls, sizes: Array, chances: Array) -> "Forest":
-        return cls(sizes, np.full(sizes.size, -1), np.cumsum(sizes + 1) - sizes - 1, np.zeros_like(sizes), chances)
+    def of_roots(cls, sizes: Array, probabilities: Array) -> "Forest":
+        return cls(
+            sizes, np.full(sizes.size, -1), np.cumsum(sizes + 1) - sizes - 1, np.zeros_like(sizes), probabilities
+        )
 
     @classmethod
     def grown(cls, counts: Counts, parents: Array, alpha: float) -> "Forest":
@@ -54,7 +56,7 @@ class Forest(NamedTuple):
     def table(self, j: int) -> Array:
         """(classes, the parent's categories or 1, categories)."""
         given = np.arange(self.sizes[self.parents[j]] if self.parents[j] >= 0 else 1)
-        return self.chances[:, self.starts[j] + given[:, None] * self.strides[j] + np.arange(self.sizes[j])]
+        return self.probabilities[:, self.starts[j] + given[:, None] * self.strides[j] + np.arange(self.sizes[j])]
 
     def order(self) -> list[int]:
         """Parents before their children."""
@@ -79,7 +81,7 @@ class Forest(NamedTuple):
 class ForestScorer(Scorer):
     """Log densities under one forest, or under the mean of those that speak for a row.
 
-    Among several, a forest says nothing where its chances are NaN, and a row for which none speaks gets NaN.
+    Among several, a forest says nothing where its probabilities are NaN, and a row for which none speaks gets NaN.
     """
 
     def __init__(
@@ -92,10 +94,10 @@ class ForestScorer(Scorer):
         self.width, self.centre = round_up(classes + averaged, GROUP), -log_weights[None]
         super().__init__(classes, d, FLOAT64, 4 * len(forests) * (d + 8) * self.width)
         self.scratch = (len(forests) + averaged) * self.width
-        ends = np.cumsum([0] + [forest.chances.shape[1] for forest in forests])
+        ends = np.cumsum([0] + [forest.probabilities.shape[1] for forest in forests])
         self.logs = aligned_zeros((ends[-1], self.width), FLOAT64)
         for forest, start, end in zip(forests, ends, ends[1:], strict=False):
-            self.logs[start:end, :classes] = log_of(forest.chances).T
+            self.logs[start:end, :classes] = log_of(forest.probabilities).T
         if averaged:
             self.logs[np.isnan(self.logs[:, 0])] = -np.inf
         lines = [(f.parents.clip(0), f.starts + start, f.strides) for f, start in zip(forests, ends, strict=False)]
@@ -113,10 +115,10 @@ class ForestScorer(Scorer):
             refuse_infinity(rows)
         if self.averaged:
             each, sums = sums, workspace.array("mean of sums", (1, cells), FLOAT64)
-            merge_parts(each, np.array([forests], INT64), count * self.width, sums)
+            segment_logsumexp(each, np.array([forests], INT64), count * self.width, sums)
         out = np.ndarray((count, self.width), FLOAT64, sums)
-        if self.linked and (gappy := np.flatnonzero(np.isnan(out[:, 0]))).size:
-            out[gappy] = self._summed_out(rows[gappy])
+        if self.linked and (has_missing := np.flatnonzero(np.isnan(out[:, 0]))).size:
+            out[has_missing] = self._summed_out(rows[has_missing])
         self.to_block(out[:, : self.classes], self.centre, block)
         if self.averaged:
             with np.errstate(invalid="ignore"):
@@ -133,7 +135,7 @@ class ForestScorer(Scorer):
     def _summed_out(self, rows: Array) -> Array:
         sizes, out = self.forest.sizes, np.empty((len(rows), self.width))
         scratch = np.empty(sizes.size, INT64), np.empty((sizes.sum() + 1, GROUP))
-        sum_out_gaps(self._codes(rows), self._nodes, self.logs, self._chances, *scratch, out)
+        sum_out_missing(self._codes(rows), self._nodes, self.logs, self._probabilities, *scratch, out)
         return out
 
     @cached_property
@@ -144,7 +146,7 @@ class ForestScorer(Scorer):
         return np.column_stack(fields)[self.forest.order()[::-1]]
 
     @cached_property
-    def _chances(self) -> Array:
+    def _probabilities(self) -> Array:
         return np.exp(self.logs)
 
 

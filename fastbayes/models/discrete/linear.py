@@ -20,7 +20,7 @@ from fastbayes._runtime.sizes import FRAME_SPAN_BYTES, rows_in
 from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
 from fastbayes.models.discrete.domains import inspect
-from fastbayes.models.discrete.tallies import Family
+from fastbayes.models.discrete.sufficient_statistics import Family
 
 _LOG_ZERO, _IMPOSSIBLE = -1e300, -1e150  # the first stands for -inf, which a count of 0 would turn into NaN
 
@@ -70,19 +70,21 @@ class _CountScorer(Scorer):
         self.affine, self.purpose = _Affine(slopes, constants), purpose
 
     def fill(self, rows: Any, block: Array, workspace: Workspace) -> None:
-        count, compressed, gaps = len(rows), isinstance(rows, SparseRows), inspect(rows, self.family)
+        count, compressed, missing = len(rows), isinstance(rows, SparseRows), inspect(rows, self.family)
         if self.linear:
             self.affine.fill(rows, block, workspace)
-        if gaps or not self.linear:
-            places = np.flatnonzero(np.isnan(block[0, :count])) if self.linear else np.arange(count)
+        if missing or not self.linear:
+            indices = np.flatnonzero(np.isnan(block[0, :count])) if self.linear else np.arange(count)
             source = rows.matrix() if compressed else rows
-            for some in np.array_split(places, places.size // rows_in(self.affine.zeros.size, FRAME_SPAN_BYTES) + 1):
+            for some in np.array_split(indices, indices.size // rows_in(self.affine.zeros.size, FRAME_SPAN_BYTES) + 1):
                 if some.size:
-                    block[: self.classes, some] = self._with_gaps(source[some].toarray() if compressed else rows[some])
+                    block[: self.classes, some] = self._with_missing(
+                        source[some].toarray() if compressed else rows[some]
+                    )
         if self.purpose is not Purpose.POSTERIOR:
             block[: self.classes, :count] += self._row_constants(rows)
 
-    def _with_gaps(self, rows: Array) -> Array:
+    def _with_missing(self, rows: Array) -> Array:
         """(classes, rows)."""
         raise NotImplementedError
 
@@ -94,12 +96,14 @@ class BernoulliScorer(_CountScorer):
     family = Family.bernoulli
 
     def __init__(self, means: Array, log_weights: Array, unseen: float, tables: Callable[[], Scorer]) -> None:
-        ones, zeros = (log_of(np.where(chances.any(axis=0), chances, unseen)) for chances in (means, 1 - means))
+        ones, zeros = (
+            log_of(np.where(probabilities.any(axis=0), probabilities, unseen)) for probabilities in (means, 1 - means)
+        )
         self.tables, self.linear = tables, bool(zeros.min() > -np.inf)
         zeros = zeros if self.linear else np.zeros_like(zeros)
         super().__init__(ones - zeros, zeros.sum(axis=1) + log_weights, Purpose.POSTERIOR)
 
-    def _with_gaps(self, rows: Array) -> Array:
+    def _with_missing(self, rows: Array) -> Array:
         return whole_block(self.tables(), rows)[: self.classes, : len(rows)]
 
 
@@ -131,9 +135,9 @@ class PoissonScorer(_FactorialScorer):
     def __init__(self, rates: Array, log_weights: Array, purpose: Purpose, unseen: float) -> None:
         super().__init__(rates, log_weights - rates.sum(axis=1), purpose, unseen)
 
-    def _with_gaps(self, rows: Array) -> Array:
+    def _with_missing(self, rows: Array) -> Array:
         scores = self.affine.of(np.nan_to_num(rows)) + self._mass.of(np.isnan(rows))
-        if self.purpose is Purpose.OUTLIERS:  # about minus the entropy of each gap
+        if self.purpose is Purpose.OUTLIERS:  # about minus the entropy of each missing cell
             scores -= np.einsum("ij,j->i", np.isnan(rows), np.log1p(2 * math.pi * math.e * self.means.mean(axis=0)) / 2)
         return scores
 
@@ -144,7 +148,7 @@ class PoissonScorer(_FactorialScorer):
 class MultinomialScorer(_FactorialScorer):
     family = Family.multinomial
 
-    def _with_gaps(self, rows: Array) -> Array:
+    def _with_missing(self, rows: Array) -> Array:
         """The observed counts are a multinomial of their own, given their total."""
         counts, shown = np.nan_to_num(rows), self._mass.of(~np.isnan(rows))
         return self.affine.of(counts) - (counts * self.used).sum(axis=1) * np.log(np.where(shown > 0, shown, 1.0))

@@ -15,6 +15,7 @@ from fastbayes._core.moments import Moments
 from fastbayes._core.priors import check_table
 from fastbayes._core.results import score_table, to_log_posteriors
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.typing import ByLabel, Families, Label, Labels, RowsLike
 from fastbayes._input.categories import Encoder
 from fastbayes._input.labelled import by_label, in_order, indices_of
 from fastbayes._input.sparse import CompressedTable
@@ -23,9 +24,9 @@ from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.sizes import rows_in, spans
 from fastbayes.models.base import state_of
 from fastbayes.models.discrete.base import Tabular
-from fastbayes.models.discrete.factors import Categorical, Normal
+from fastbayes.models.discrete.families import Categorical, Normal
 from fastbayes.models.discrete.product import Product
-from fastbayes.models.discrete.tallies import Family, Tallies
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
 from fastbayes.models.gaussian.quadric import Quadric, separable
 from fastbayes.models.state import FitMetadata, ModelState, rows_by_class
 
@@ -74,7 +75,13 @@ class NaiveBayes(Tabular):
     _state: ModelState[Product]
 
     def __init__(
-        self, features: Any = "auto", alpha: float = 1.0, *, priors: Any = None, ddof: int = 0, unknown: str = "missing"
+        self,
+        features: Families = "auto",
+        alpha: float = 1.0,
+        *,
+        priors: ByLabel | None = None,
+        ddof: int = 0,
+        unknown: str = "missing",
     ) -> None:
         self.features = features
         self.alpha = alpha
@@ -83,7 +90,9 @@ class NaiveBayes(Tabular):
         self.unknown = unknown
 
     @classmethod
-    def from_parameters(cls, features: str, values: Any, *, priors: Any = None, classes: Any = None) -> Self:
+    def from_parameters(
+        cls, features: str, values: ByLabel, *, priors: ByLabel | None = None, classes: Labels | None = None
+    ) -> Self:
         """A model of known distributions, ready to use.
 
         Parameters
@@ -94,6 +103,10 @@ class NaiveBayes(Tabular):
             values 0 to m - 1, or a list of such tables.
         priors, classes
             As for `GaussianClassifier.from_parameters`.
+
+        Returns
+        -------
+        NaiveBayes
 
         Examples
         --------
@@ -113,13 +126,15 @@ class NaiveBayes(Tabular):
         if means.ndim not in (1, 2) or means.size == 0 or means.min() < 0 or means.max() > highest:
             raise ValueError(f"values must have shape (classes, d), and lie from 0 to {highest}; got {values!r:.100}.")
         means = means.reshape(len(means), -1)
-        outline, priors, order = FitMetadata.of_known(classes, priors, len(means), means.shape[1], names)
+        metadata, priors, order = FitMetadata.of_known(classes, priors, len(means), means.shape[1], names)
         encoder = Encoder({j: np.arange(table.shape[1]) for j, table in enumerate(tables)})
         singles = np.hstack([means[:, :0], *(np.pad(table, ((0, 0), (0, 1))) for table in tables)])[order]
         moments = Moments(np.ones(len(means)), np.full(means.shape, float(not tables)), means[order], 0 * means)
         counts = Counts(Slots(encoder.sizes), singles, means[:, :0])
         model, families = cls(features, 0.0, priors=priors), np.full(means.shape[1], Family[features])
-        return model._become(Tallies(families, moments, encoder, counts), outline, model._checked_settings())
+        return model._set_state(
+            SufficientStatistics(families, moments, encoder, counts), metadata, model._checked_settings()
+        )
 
     @Fitted
     def tables_(self) -> dict[Hashable, Array]:
@@ -139,12 +154,17 @@ class NaiveBayes(Tabular):
         return self._by_class(lambda factor: factor.variances if isinstance(factor, Normal) else np.nan)
 
     @rowwise
-    def explain(self, X: Any, i: Any = None, j: Any = None) -> Any:
-        """Each cell's share of the log odds of the class i against j: shape (rows, d), and 0 for a missing cell.
+    def explain(self, X: RowsLike, i: Label = None, j: Label = None) -> Any:
+        """Each cell's share of the log odds of the class i against j, and 0 for a missing cell.
 
         A row's shares add up to its log odds, less those of the priors. By default the odds are those of
         `classes_[1]` if there are two classes, and otherwise of each row's best class against its second.
         Sparse multinomial counts give a sparse result.
+
+        Returns
+        -------
+        array of shape (rows, d)
+            With the columns in the order that X has them.
         """
         table = state_of(self).read(X)
         logs = score_table(table, self._state.scorers[FLOAT64, Purpose.POSTERIOR], to_log_posteriors)  # or a refusal
@@ -156,38 +176,44 @@ class NaiveBayes(Tabular):
             pairs = np.broadcast_to([0, self.classes_.size - 1], (table.n_rows, 2))
         if isinstance(table, CompressedTable):
             rows = table.read(0, table.n_rows, FLOAT64)
-            if self._tallies.families[0] == Family.multinomial and not np.isnan(rows.values).any():
+            if self._statistics.families[0] == Family.multinomial and not np.isnan(rows.values).any():
                 slopes = np.array(
                     [self._state.densities.parts[0][1].coefficients(k)[1] for k in range(self.classes_.size)]
                 )
-                against, own = slopes[pairs.repeat(np.diff(rows.ends), axis=0).T, rows.columns]
+                against, favoured = slopes[pairs.repeat(np.diff(rows.ends), axis=0).T, rows.columns]
                 with np.errstate(invalid="ignore"):
                     return rows.matrix(
-                        np.where((own == against) | (rows.values == 0), 0, rows.values * (own - against))
+                        np.where((favoured == against) | (rows.values == 0), 0, rows.values * (favoured - against))
                     )
             table = table.table
         out = np.zeros((table.n_rows, table.n_columns), table.dtype)
         for span in spans(table.n_rows, rows_in(table.n_columns)):
             rows = table.read(span.start, span.stop, FLOAT64)
             for columns, factor in self._state.densities.parts:
-                against, own = (factor.cell_scores(rows[:, columns], classes) for classes in pairs[span].T)
-                out[span, columns] = np.subtract(own, against, out=np.zeros_like(own), where=own != against)
+                against, favoured = (factor.cell_scores(rows[:, columns], classes) for classes in pairs[span].T)
+                out[span, columns] = np.subtract(
+                    favoured, against, out=np.zeros_like(favoured), where=favoured != against
+                )
         return table.in_callers_order(out)
 
-    def boundary(self, i: Any, j: Any) -> Quadric:
+    def boundary(self, i: Label, j: Label) -> Quadric:
         """The coefficients of ln P(i | x) - ln P(j | x) on complete rows, for the classes labelled i and j.
 
         It is linear but for Gaussian columns. A column of two categories is 0 for the first and 1 for the second.
+
+        Returns
+        -------
+        Quadric
         """
         self._check_fitted()
         first, second = indices_of([i, j], self.classes_, "i and j").tolist()
         terms = np.zeros((3, self.n_features_in_))
         with np.errstate(invalid="ignore"):
             for columns, factor in self._state.densities.parts:
-                for line, own, other in zip(
+                for line, favoured, other in zip(
                     terms, factor.coefficients(first), factor.coefficients(second), strict=True
                 ):
-                    line[columns] = own - other
+                    line[columns] = favoured - other
             constant = terms[2].sum() + self._state.scorers.log_weights[first] - self._state.scorers.log_weights[second]
         if (bad := np.flatnonzero(~np.isfinite(terms).all(axis=0))).size:
             raise ValueError(
@@ -205,22 +231,26 @@ class NaiveBayes(Tabular):
             For a categorical or Bernoulli column, confusion[true value, value read], whose rows sum to 1: an array in
             the order of `categories_`, or by label, where a value that is left out is read rightly. For a Gaussian
             column, a variance.
+
+        Returns
+        -------
+        NaiveBayes
         """
         self._check_fitted()
         if (given := by_label(noise)) is None:
             raise ValueError(f"noise must be a dict from columns to confusion tables or variances; got {noise!r:.80}.")
         total = dict(self._settings["noise"])
         for j, name in zip(indices_of(given, self._names, "noise", "columns").tolist(), given, strict=True):
-            family, argument = self._tallies.families[j], f"noise[{name!r}]"
+            family, argument = self._statistics.families[j], f"noise[{name!r}]"
             if family == Family.gaussian:
                 total[j] = total.get(j, 0.0) + check_number(given[name], argument, 0)
             elif family in (Family.categorical, Family.bernoulli):
-                confusion = _confusion(given[name], self._tallies.encoder.categories.get(j, np.arange(2)), argument)
+                confusion = _confusion(given[name], self._statistics.encoder.categories.get(j, np.arange(2)), argument)
                 total[j] = total[j] @ confusion if j in total else confusion
             else:
                 raise ValueError(f"{argument}: the column is {Family(family).name}, which has no model of noise.")
-        outline = self._state.metadata._replace(known=True)
-        return copy.copy(self)._become(self._tallies, outline, self._settings | {"noise": total}, self.priors_)
+        metadata = self._state.metadata._replace(known=True)
+        return copy.copy(self)._set_state(self._statistics, metadata, self._settings | {"noise": total}, self.priors_)
 
     def _by_class(self, parameter: Callable[[Any], Any]) -> Array:
         out = np.empty((self.classes_.size, self.n_features_in_))
@@ -232,10 +262,14 @@ class NaiveBayes(Tabular):
         check_option(self.ddof, "ddof", (0, 1))
         return super()._checked_settings() | {"ddof": int(self.ddof), "noise": {}}
 
-    def _become(
-        self, tallies: Tallies, outline: FitMetadata, settings: dict[str, Any], priors: Array | None = None
+    def _set_state(
+        self,
+        statistics: SufficientStatistics,
+        metadata: FitMetadata,
+        settings: dict[str, Any],
+        priors: Array | None = None,
     ) -> Self:
-        return self._set_densities(Product(tallies, settings), outline, priors)
+        return self._set_densities(Product(statistics, settings), metadata, priors)
 
 
 def _confusion(given: Any, categories: Array, argument: str) -> Array:

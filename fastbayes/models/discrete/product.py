@@ -15,14 +15,14 @@ from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.densities import grid
 from fastbayes.models.discrete.base import TabularDensities
+from fastbayes.models.discrete.counting import compressed_table
 from fastbayes.models.discrete.domains import DOMAINS, subset
-from fastbayes.models.discrete.factors import Bernoulli, Categorical, Factor, Multinomial, Normal, Poisson
-from fastbayes.models.discrete.reading import compressed_table
-from fastbayes.models.discrete.tallies import Family, Tallies
+from fastbayes.models.discrete.families import Bernoulli, Categorical, Factor, Multinomial, Normal, Poisson
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
+from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.estimation import estimate
 from fastbayes.models.gaussian.noise import noisy, noisy_scores
-from fastbayes.models.gaussian.parts import GaussianParts
 
 _COUNTED: dict[Family, Any] = {Family.bernoulli: Bernoulli, Family.multinomial: Multinomial, Family.poisson: Poisson}
 
@@ -30,31 +30,33 @@ _COUNTED: dict[Family, Any] = {Family.bernoulli: Bernoulli, Family.multinomial: 
 class Product(TabularDensities):
     """`parts` has each factor with its columns. The setting `noise` has a confusion table or a variance for some."""
 
-    def __init__(self, tallies: Tallies, settings: dict[str, Any]) -> None:
-        super().__init__(tallies, settings)
+    def __init__(self, statistics: SufficientStatistics, settings: dict[str, Any]) -> None:
+        super().__init__(statistics, settings)
         alpha, ddof, noise = (settings[name] for name in ("alpha", "ddof", "noise"))
         self.parts: list[tuple[Array, Factor]] = []
-        for family in map(Family, np.flatnonzero(np.bincount(tallies.families)).tolist()):
-            columns = np.flatnonzero(tallies.families == family)
-            own = {
-                int(np.searchsorted(columns, j)): value for j, value in noise.items() if tallies.families[j] == family
+        for family in map(Family, np.flatnonzero(np.bincount(statistics.families)).tolist()):
+            columns = np.flatnonzero(statistics.families == family)
+            noisy_columns = {
+                int(np.searchsorted(columns, j)): value
+                for j, value in noise.items()
+                if statistics.families[j] == family
             }
             factor: Factor
             if family is Family.gaussian:
-                gaussians = Gaussians(*estimate(tallies.of_columns(columns), DIAGONAL, ddof)[:2])
-                variances = [own.get(c, 0.0) for c in range(columns.size)]
-                factor = Normal(noisy(gaussians, variances, "noise") if own else gaussians)
+                gaussians = Gaussians(*estimate(statistics.of_columns(columns), DIAGONAL, ddof)[:2])
+                variances = [noisy_columns.get(c, 0.0) for c in range(columns.size)]
+                factor = Normal(noisy(gaussians, variances, "noise") if noisy_columns else gaussians)
             elif family is Family.categorical:
-                slots = tallies.counts.slots
-                chances = smoothed(tallies.counts.singles, slots, alpha)
-                for c, confusion in own.items():
-                    chances[:, slots.starts[c] : slots.gaps[c]] @= confusion
-                factor = Categorical(slots.sizes, chances)
+                slots = statistics.counts.slots
+                probabilities = smoothed(statistics.counts.singles, slots, alpha)
+                for c, confusion in noisy_columns.items():
+                    probabilities[:, slots.starts[c] : slots.missing[c]] @= confusion
+                factor = Categorical(slots.sizes, probabilities)
             else:
-                factor = _COUNTED[family].estimated(tallies.of_columns(columns), alpha)
-                if own:
+                factor = _COUNTED[family].estimated(statistics.of_columns(columns), alpha)
+                if noisy_columns:
                     means = np.array(factor.means)
-                    for c, confusion in own.items():
+                    for c, confusion in noisy_columns.items():
                         means[:, c] = (1 - means[:, c]) * confusion[0, 1] + means[:, c] * confusion[1, 1]
                     factor = Bernoulli(means)
             factor.unseen = self.unseen
@@ -63,7 +65,7 @@ class Product(TabularDensities):
         self.normal = first if isinstance(first, Normal) else None
         self.is_discrete = self.normal is None or len(self.parts) > 1
         self.components = (
-            None if self.normal is None or self.is_discrete else GaussianParts.one_each(self.normal.gaussians)
+            None if self.normal is None or self.is_discrete else MixtureComponents.one_each(self.normal.gaussians)
         )
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
@@ -72,15 +74,15 @@ class Product(TabularDensities):
         return _Independent(self.parts).scorer(dtype, log_weights, purpose)
 
     def encode(self, table: Table) -> Table:
-        if type(table) is SparseTable and len(self.parts) == 1 and self.tallies.families[0] in DOMAINS:
-            return compressed_table(table, self.tallies.families[0])
+        if type(table) is SparseTable and len(self.parts) == 1 and self.statistics.families[0] in DOMAINS:
+            return compressed_table(table, self.statistics.families[0])
         return self.encoder.encode(table)
 
     def with_noise(self, variances: Array | None) -> Densities | None:
         if self.normal is None:
             return None
         (columns, _), *others = self.parts
-        d, quiet = self.tallies.families.size, np.flatnonzero(self.tallies.families != Family.gaussian)
+        d, quiet = self.statistics.families.size, np.flatnonzero(self.statistics.families != Family.gaussian)
         if variances is None:
             scores = noisy_scores(self.normal.gaussians, None)
             return _Independent([(np.append(columns, d + columns), scores), *others], d + quiet)
@@ -91,7 +93,7 @@ class Product(TabularDensities):
         return _Independent([(columns, noisy_scores(self.normal.gaussians, variances[columns])), *others])
 
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
-        rows = np.empty((n, self.tallies.families.size))
+        rows = np.empty((n, self.statistics.families.size))
         for columns, factor in self.parts:
             rows[:, columns] = factor.draw(k, n, rng)
         return rows
@@ -99,9 +101,9 @@ class Product(TabularDensities):
     def outcomes(self, most: int) -> Array | None:
         axes: dict[int, range] = {}
         for columns, factor in self.parts:
-            if (own := factor.outcomes()) is None:
+            if (listed := factor.outcomes()) is None:
                 return None
-            axes.update(zip(columns.tolist(), own, strict=True))
+            axes.update(zip(columns.tolist(), listed, strict=True))
         return grid([axes[j] for j in sorted(axes)], most)
 
     def log_overlap(self, i: int, j: int, beta: float) -> float:
@@ -121,8 +123,8 @@ class _Independent(NamedTuple):
 class _ProductScorer(Scorer):
     def __init__(self, product: _Independent, log_weights: Array, purpose: Purpose) -> None:
         self.scorers = [
-            (columns, factor.scorer(FLOAT64, np.zeros_like(log_weights) if place else log_weights, purpose))
-            for place, (columns, factor) in enumerate(product.parts)
+            (columns, factor.scorer(FLOAT64, np.zeros_like(log_weights) if position else log_weights, purpose))
+            for position, (columns, factor) in enumerate(product.parts)
         ]
         super().__init__(log_weights.size, 0, FLOAT64, sum(scorer.cost for _, scorer in self.scorers))
         self.scratch = max(scorer.scratch for _, scorer in self.scorers) + self.lines * (len(self.scorers) > 1)
@@ -133,13 +135,13 @@ class _ProductScorer(Scorer):
         scores = block[: self.classes, : len(rows)]
         for row, c in np.argwhere(rows[:, self.quiet] > 0)[:1] if self.quiet.size else ():
             raise CellError(row, self.quiet[c], "must be 0, since that column of X is not Gaussian")
-        for place, (columns, scorer) in enumerate(self.scorers):
-            own = workspace.array("factor", block.shape, FLOAT64) if place else block
+        for position, (columns, scorer) in enumerate(self.scorers):
+            factor_block = workspace.array("factor", block.shape, FLOAT64) if position else block
             try:
-                scorer.fill(subset(rows, columns), own, workspace)
+                scorer.fill(subset(rows, columns), factor_block, workspace)
             except CellError as error:
                 raise error.among(columns) from None
-            if place:
-                scores += own[: self.classes, : len(rows)]
+            if position:
+                scores += factor_block[: self.classes, : len(rows)]
         if self.has_zeros:
             refuse_impossible(scores, self.purpose)

@@ -1,4 +1,4 @@
-"""The Gaussian classifier."""
+"""The Gaussian classifier: linear discriminant analysis (LDA), quadratic discriminant analysis (QDA), and more."""
 
 import copy
 from dataclasses import replace
@@ -11,7 +11,6 @@ from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_number, check_option
 from fastbayes._core.covariance import DiagonalCovariances, covariances_of
 from fastbayes._core.covariance_types import CovarianceType, covariance_type
-from fastbayes._core.data import Batch, labelled_batch, labelled_data, moments_of
 from fastbayes._core.em import Limits, reported
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.moments import Moments, collect
@@ -19,6 +18,8 @@ from fastbayes._core.results import score_table
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import stored_array
 from fastbayes._core.subspace import Subspace
+from fastbayes._core.training_data import Batch, labelled_batch, labelled_data, moments_of
+from fastbayes._core.typing import ByLabel, Label, RowsLike
 from fastbayes._input.containers import refuse_lazy
 from fastbayes._input.gate import as_table
 from fastbayes._input.labelled import indices_of
@@ -26,20 +27,20 @@ from fastbayes._input.labels import all_classes, unite_classes, warn_if_normalis
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.gaussian import quadric
 from fastbayes.models.gaussian.completion import completed
+from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians, Tails
 from fastbayes.models.gaussian.estimation import (
-    NO_BORROWERS,
-    Borrowers,
-    Shares,
+    NONE_REGULARIZED,
+    Regularized,
+    Shrinkage,
     checked_totals,
     estimate,
     predictive_tails,
 )
 from fastbayes.models.gaussian.family import GaussianDensities, GaussianFamily
-from fastbayes.models.gaussian.gaps import fit_with_gaps
+from fastbayes.models.gaussian.missing_data import fit_with_missing
 from fastbayes.models.gaussian.parameters import check_covariances, check_means, known_covariances
-from fastbayes.models.gaussian.parts import GaussianParts
-from fastbayes.models.gaussian.shrinkage import choose_shares
+from fastbayes.models.gaussian.shrinkage import choose_shrinkage
 from fastbayes.models.state import FitMetadata, rows_by_class
 
 
@@ -63,8 +64,8 @@ class GaussianClassifier(GaussianFamily):
     predictive : bool
         Use the Student-t posterior predictive, which allows for the estimates' own uncertainty.
     max_iter, tol, verbose
-        For the EM that gaps need under full or shared covariance: the cap, the change in mean log-likelihood at
-        which to stop, and whether to show a progress bar.
+        For the EM that missing cells need under full or shared covariance: the cap, the change in mean log-likelihood
+        at which to stop, and whether to show a progress bar.
 
     Attributes
     ----------
@@ -80,6 +81,10 @@ class GaussianClassifier(GaussianFamily):
         The number of directions in use.
     n_iter_ : int
     converged_ : bool
+
+    References
+    ----------
+    Friedman (1989). Regularized discriminant analysis.
 
     Examples
     --------
@@ -100,7 +105,7 @@ class GaussianClassifier(GaussianFamily):
         self,
         covariance: str = "full",
         *,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         shrinkage: float | str | None = None,
         ddof: int = 0,
         predictive: bool = False,
@@ -123,7 +128,7 @@ class GaussianClassifier(GaussianFamily):
         means: ArrayLike,
         covariances: ArrayLike | None = None,
         *,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         classes: ArrayLike | None = None,
         variances: ArrayLike | None = None,
     ) -> Self:
@@ -141,6 +146,10 @@ class GaussianClassifier(GaussianFamily):
         variances : array of shape (classes,) or (classes, d)
             In place of `covariances`.
 
+        Returns
+        -------
+        GaussianClassifier
+
         Examples
         --------
         >>> model = fb.GaussianClassifier.from_parameters([0, 3], variances=[1, 4], classes=["noise", "signal"])
@@ -151,12 +160,12 @@ class GaussianClassifier(GaussianFamily):
         centres = check_means(means)
         labels = range(len(centres)) if classes is None else classes, names or range(centres.shape[1])
         structure, values = check_covariances(covariances, variances, centres, *labels)
-        outline, priors, order = FitMetadata.of_known(classes, priors, len(centres), centres.shape[1], names)
-        stack = known_covariances(values[order] if len(values) > 1 else values, centres, outline.classes)
+        metadata, priors, order = FitMetadata.of_known(classes, priors, len(centres), centres.shape[1], names)
+        stack = known_covariances(values[order] if len(values) > 1 else values, centres, metadata.classes)
         model = cls(structure, priors=priors)
-        return model._become(Gaussians(centres[order], stack), outline, None, Shares(np.zeros(len(centres))))
+        return model._set_state(Gaussians(centres[order], stack), metadata, None, Shrinkage(np.zeros(len(centres))))
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the densities from X of shape (rows, d) and labels y. A weight of k counts as k copies of a row."""
         if self._automatic:
             refuse_lazy(X, "X")
@@ -164,7 +173,7 @@ class GaussianClassifier(GaussianFamily):
         moments, table, outcome = moments_of(data, classes.size, structure), data.table, None
         checked_totals(moments)
         if structure.needs_em(moments):
-            outcome = reported(fit_with_gaps(data, moments, structure, Limits.of(self)), "EM for gaps")
+            outcome = reported(fit_with_missing(data, moments, structure, Limits.of(self)), "EM for missing cells")
             moments = outcome.state[0]
         if self._automatic and isinstance(batch := data, Batch):
 
@@ -172,17 +181,17 @@ class GaussianClassifier(GaussianFamily):
                 rows = table.read(span.start, span.stop, FLOAT64)
                 return completed(Gaussians(*outcome.state[1][:2]), rows, batch.codes[span]).rows if outcome else rows
 
-            shares = choose_shares(read, batch.codes, batch.weights, moments, structure)
+            shrinkage = choose_shrinkage(read, batch.codes, batch.weights, moments, structure)
         else:
-            shares = self._fixed_shares()
-        outline = FitMetadata(classes, moments.weights / moments.weights.sum(), table.n_columns, table.names)
+            shrinkage = self._fixed_shrinkage()
+        metadata = FitMetadata(classes, moments.weights / moments.weights.sum(), table.n_columns, table.names)
         if outcome is None:
-            return self._estimate(moments, outline, shares, rows=table.n_rows)
+            return self._estimate(moments, metadata, shrinkage, rows=table.n_rows)
         progress = {"n_iter": outcome.n_iter, "converged": outcome.converged}
-        return self._estimate(moments, outline, shares, outcome.state[1].borrowers, table.n_rows, progress)
+        return self._estimate(moments, metadata, shrinkage, outcome.state[1].regularized_ones, table.n_rows, progress)
 
     def partial_fit(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: RowsLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add rows, giving the model that `fit` would give on all rows so far. New classes may come in any chunk.
 
@@ -202,7 +211,12 @@ class GaussianClassifier(GaussianFamily):
         return self._add_up(parts, self._columns.names if self._learned else table.names, "partial_fit")
 
     def merge(self, other: "GaussianClassifier") -> Self:
-        """A new model, as if fitted to the rows of both. It has this model's parameters."""
+        """A new model, as if fitted to the rows of both. It has this model's parameters.
+
+        Returns
+        -------
+        GaussianClassifier
+        """
         if not isinstance(other, GaussianClassifier) or other.covariance != self.covariance:
             raise ValueError(
                 f"other must be a GaussianClassifier with covariance={self.covariance!r}; got {other!r:.200}."
@@ -233,8 +247,13 @@ class GaussianClassifier(GaussianFamily):
         return self._gaussians.subspace.rank
 
     @rowwise
-    def mahalanobis(self, X: Any) -> Array:
-        """sqrt((x - mean)' inverse(covariance) (x - mean)) over a row's observed cells: shape (rows, classes)."""
+    def mahalanobis(self, X: RowsLike) -> Array:
+        """sqrt((x - mean)' inverse(covariance) (x - mean)) over a row's observed cells.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
 
         def root(scorer: Scorer, block: Array, count: int) -> None:
             squares = block[: scorer.classes, :count]
@@ -243,26 +262,44 @@ class GaussianClassifier(GaussianFamily):
         return score_table(self._read(X), self._state.unweighted[FLOAT64, Purpose.DISTANCE], root)
 
     @rowwise
-    def decision_function(self, X: Any, noise_var: Any = None) -> Array:
+    def decision_function(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
         """With two classes the log odds of `classes_[1]`, shape (rows,). Otherwise the log posteriors, shape
-        (rows, classes), which are the discriminants up to a constant for each row."""
+        (rows, classes), which are the discriminants up to a constant for each row.
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, classes)
+        """
         scores = self.predict_log_proba(X, noise_var)
         return scores[:, 1] - scores[:, 0] if self.classes_.size == 2 else scores
 
-    def discriminant(self, k: Any) -> quadric.Quadric:
+    def discriminant(self, k: Label) -> quadric.Quadric:
         """The coefficients of g(x) = ln prior + ln density for the class labelled k.
 
         When the classes share a covariance, the terms that they have in common are left out, and g is linear.
+
+        Parameters
+        ----------
+        k : label
+
+        Returns
+        -------
+        Quadric
         """
-        (place,) = self._places(k=k)
+        (position,) = self._class_indices(k=k)
         return replace(
-            quadric.discriminant(self._gaussians, place, self._state.scorers.log_weights[place]),
+            quadric.discriminant(self._gaussians, position, self._state.scorers.log_weights[position]),
             names=self._columns.names,
         )
 
-    def boundary(self, i: Any, j: Any) -> quadric.Quadric:
-        """The coefficients of ln P(i | x) - ln P(j | x), for the classes labelled i and j. Positive favours i."""
-        first, second = self._places(i=i, j=j)
+    def boundary(self, i: Label, j: Label) -> quadric.Quadric:
+        """The coefficients of ln P(i | x) - ln P(j | x), for the classes labelled i and j. Positive favours i.
+
+        Returns
+        -------
+        Quadric
+        """
+        first, second = self._class_indices(i=i, j=j)
         if first == second or self.priors_[first] == self.priors_[second] == 0:
             raise ValueError(
                 f"There is no boundary between {i!r} and {j!r}: name two classes, one with a positive prior."
@@ -271,7 +308,7 @@ class GaussianClassifier(GaussianFamily):
         log_odds = log_priors[first] - log_priors[second]
         return replace(quadric.boundary(self._gaussians, first, second, log_odds), names=self._columns.names)
 
-    def _places(self, **labels: Any) -> list[int]:
+    def _class_indices(self, **labels: Any) -> list[int]:
         self._check_fitted()
         if self._gaussians.tails is not None:
             raise ValueError("With predictive=True the discriminants are not quadratic. Use decision_function.")
@@ -280,8 +317,8 @@ class GaussianClassifier(GaussianFamily):
     @classmethod
     def _of_gaussians(cls, covariance: str, gaussians: Gaussians, weights: Array, names: Any) -> Self:
         """A known model whose classes are numbered."""
-        outline = FitMetadata(np.arange(weights.size), weights, gaussians.columns, names, known=True)
-        return cls(covariance)._become(gaussians, outline, None, Shares(np.zeros(weights.size)))
+        metadata = FitMetadata(np.arange(weights.size), weights, gaussians.columns, names, known=True)
+        return cls(covariance)._set_state(gaussians, metadata, None, Shrinkage(np.zeros(weights.size)))
 
     def _structure(self) -> CovarianceType:
         """The covariance structure, once all parameters are checked."""
@@ -296,8 +333,8 @@ class GaussianClassifier(GaussianFamily):
     def _automatic(self) -> bool:
         return isinstance(self.shrinkage, str) and self.shrinkage == "auto"
 
-    def _fixed_shares(self) -> Shares:
-        return Shares(float(self.shrinkage or 0), float(self.shrinkage or 0))
+    def _fixed_shrinkage(self) -> Shrinkage:
+        return Shrinkage(float(self.shrinkage or 0), float(self.shrinkage or 0))
 
     def _needs_passes(self, method: str, reason: str) -> ValueError:
         return ValueError(
@@ -328,43 +365,43 @@ class GaussianClassifier(GaussianFamily):
         total = sum(placed[1:], placed[0])
         if structure.needs_em(total):
             raise self._needs_passes(method, "a column is missing from some of the rows")
-        outline = FitMetadata(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
-        return self._estimate(total, outline, self._fixed_shares())
+        metadata = FitMetadata(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
+        return self._estimate(total, metadata, self._fixed_shrinkage())
 
     def _estimate(
         self,
         moments: Moments,
-        outline: FitMetadata,
-        shares: Shares,
-        forced: Borrowers = NO_BORROWERS,
+        metadata: FitMetadata,
+        shrinkage: Shrinkage,
+        forced: Regularized = NONE_REGULARIZED,
         rows: int = 0,
         progress: dict[str, Any] | None = None,
     ) -> Self:
         structure = self._structure()
-        fitted = estimate(moments, structure, self.ddof, shares, forced)
-        if self.predictive or np.any(fitted.borrowers.classes) or fitted.borrowers.pooled:
+        fitted = estimate(moments, structure, self.ddof, shrinkage, forced)
+        if self.predictive or np.any(fitted.regularized_ones.classes) or fitted.regularized_ones.pooled:
             warn_if_normalised(moments.weights.sum(), rows)
         tails = predictive_tails(moments, fitted, structure, self.ddof) if self.predictive else None
         gaussians = Gaussians(fitted.means, fitted.covariances, tails)
-        return self._become(gaussians, outline, None if progress else moments, fitted.shares, **(progress or {}))
+        return self._set_state(gaussians, metadata, None if progress else moments, fitted.shrinkage, **(progress or {}))
 
-    def _become(
+    def _set_state(
         self,
         gaussians: Gaussians,
-        outline: FitMetadata,
+        metadata: FitMetadata,
         moments: Moments | None,
-        shares: Shares,
+        shrinkage: Shrinkage,
         n_iter: int = 1,
         converged: bool = True,
         priors: Array | None = None,
     ) -> Self:
         return self._set_densities(
-            GaussianDensities(GaussianParts.one_each(gaussians)),
-            outline,
+            GaussianDensities(MixtureComponents.one_each(gaussians)),
+            metadata,
             priors,
             _moments=moments,
-            shrinkage_=np.asarray(shares.classes),
-            pooled_shrinkage_=shares.pooled,
+            shrinkage_=np.asarray(shrinkage.classes),
+            pooled_shrinkage_=shrinkage.pooled,
             n_iter_=n_iter,
             converged_=converged,
         )
@@ -385,8 +422,8 @@ class GaussianClassifier(GaussianFamily):
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        outline, priors = FitMetadata.restored(fitted)
-        k, d = outline.classes.size, outline.n_columns
+        metadata, priors = FitMetadata.restored(fitted)
+        k, d = metadata.classes.size, metadata.n_columns
         stacks = (k, d, d), (1, d, d), (k, d), (1, d)
         redundant = stored_array(fitted["redundant"], (d, min(np.shape(fitted["redundant"])[-1], d)))
         subspace = Subspace(stored_array(fitted["spread"], (d,)), redundant)
@@ -403,5 +440,5 @@ class GaussianClassifier(GaussianFamily):
                 stored_array(stored["weights"], (k,)), counts, means, stored_array(stored["scatter"], *stacks)
             )
         gaussians = Gaussians(stored_array(fitted["means"], (k, d)), covariances, tails)
-        shares = Shares(stored_array(fitted["shrinkage"], (k,)), fitted["pooled_shrinkage"])
-        self._become(gaussians, outline, moments, shares, fitted["n_iter"], fitted["converged"], priors)
+        shrinkage = Shrinkage(stored_array(fitted["shrinkage"], (k,)), fitted["pooled_shrinkage"])
+        self._set_state(gaussians, metadata, moments, shrinkage, fitted["n_iter"], fitted["converged"], priors)

@@ -14,14 +14,14 @@ from fastbayes.models.gaussian.densities import Tails
 LARGEST_VARIANCE, SMALLEST_VARIANCE = 1e280, 1e-280
 
 
-class Shares(NamedTuple):
+class Shrinkage(NamedTuple):
     """What each class takes from the pooled covariance, and what that takes from a diagonal."""
 
     classes: Array | float = 0.0
     pooled: float = 0.0
 
 
-class Borrowers(NamedTuple):
+class Regularized(NamedTuple):
     """Which covariances borrow because they are singular."""
 
     classes: Array | bool = False
@@ -31,17 +31,21 @@ class Borrowers(NamedTuple):
 class GaussianEstimate(NamedTuple):
     means: Array
     covariances: Covariances
-    shares: Shares
-    borrowers: Borrowers
+    shrinkage: Shrinkage
+    regularized_ones: Regularized
 
 
-NO_SHARES, NO_BORROWERS = Shares(), Borrowers()
+NO_SHRINKAGE, NONE_REGULARIZED = Shrinkage(), Regularized()
 
 
 def estimate(
-    moments: Moments, structure: CovarianceType, ddof: int, shares: Shares = NO_SHARES, forced: Borrowers = NO_BORROWERS
+    moments: Moments,
+    structure: CovarianceType,
+    ddof: int,
+    shrinkage: Shrinkage = NO_SHRINKAGE,
+    forced: Regularized = NONE_REGULARIZED,
 ) -> GaussianEstimate:
-    """Maximum likelihood, shrunk by `shares`. The `forced` covariances borrow even if they do not look singular."""
+    """Maximum likelihood, shrunk by `shrinkage`. The `forced` covariances borrow even if they do not look singular."""
     centre, total = checked_totals(moments)
     means = np.where(moments.counts > 0, moments.means, centre)
     storage, weight = structure.storage, moments.weights
@@ -57,21 +61,23 @@ def estimate(
         between = (means - centre) * np.sqrt(weight)[:, None]
         subspace = subspace.without_redundancy(pooled.given[0], (scatter[0] + between.T @ between) / weight.sum())
         pooled = storage(pooled.given, subspace)
-    pooled, asked = structure.shrunk_pooled(pooled, shares.pooled)
+    pooled, asked = structure.shrunk_pooled(pooled, shrinkage.pooled)
     target = storage.from_variances(ratio(*structure.pooled_sums(total[None], np.ones((1, total.size)), subspace)))
-    pooled, lent, pooled_borrows = _shrunk(
+    pooled, lent, pooled_regularized = _shrunk(
         pooled.given, target, 0.0, weight.sum(keepdims=True), forced.pooled, subspace, pooled
     )
     pooled_share = float(lent[0] + (1 - lent[0]) * asked)
     if not structure.per_class:
-        shrinkage = Shares(np.full(len(means), pooled_share), pooled_share)
-        return GaussianEstimate(means, pooled, shrinkage, Borrowers(False, pooled_borrows[0]))
+        taken = Shrinkage(np.full(len(means), pooled_share), pooled_share)
+        return GaussianEstimate(means, pooled, taken, Regularized(False, pooled_regularized[0]))
 
     # A class takes the pooled variance of a column that it never shows.
     shown = (structure.counts(moments) > 0) | per_entry(weight == 0, moments.scatter)
     values = ratio(moments.scatter, dof) if shown.all() else np.where(shown, ratio(moments.scatter, dof), pooled.values)
-    stack, lent, borrows = _shrunk(values, pooled.values, shares.classes, weight, forced.classes, subspace)
-    return GaussianEstimate(means, stack, Shares(lent, pooled_share), Borrowers(borrows, pooled_borrows[0]))
+    stack, lent, is_regularized = _shrunk(values, pooled.values, shrinkage.classes, weight, forced.classes, subspace)
+    return GaussianEstimate(
+        means, stack, Shrinkage(lent, pooled_share), Regularized(is_regularized, pooled_regularized[0])
+    )
 
 
 def checked_totals(moments: Moments) -> tuple[Array, Array]:
@@ -92,7 +98,7 @@ def predictive_tails(moments: Moments, fitted: GaussianEstimate, structure: Cova
     """The Student-t that a new row follows under Jeffreys' prior. A borrowed share counts as that many more rows."""
     subspace = fitted.covariances.subspace
     n, observations, means = structure.predictive_counts(moments, subspace)
-    share = np.reshape(fitted.shares.classes, (-1, 1))
+    share = np.reshape(fitted.shrinkage.classes, (-1, 1))
     most = max(moments.weights.sum(), observations.max()) + subspace.rank
     borrowed = np.where(share < 1, np.minimum(ratio(observations * share, 1 - share), most), most)
     spent = means + structure.fewest_rows(subspace.rank) - 1

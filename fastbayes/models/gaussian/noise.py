@@ -12,8 +12,8 @@ from fastbayes._kernels.noise import noisy_dense, noisy_diagonal
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.vectors import NARROW
 from fastbayes._runtime.workspace import Workspace, round_up
-from fastbayes.models.gaussian.careful import rescaled, scores_of_distances
 from fastbayes.models.gaussian.densities import Gaussians
+from fastbayes.models.gaussian.fallback_scores import rescaled, scores_of_distances
 from fastbayes.models.gaussian.parameters import check_noise
 from fastbayes.models.gaussian.scoring import GaussianScores
 

@@ -1,4 +1,4 @@
-"""The quick way to score rows with gaps: see `_kernels.patterns`."""
+"""The quick way to score rows with missing cells: see `_kernels.patterns`."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import numpy as np
 from fastbayes._core.covariance import DenseCovariances
 from fastbayes._kernels.labels import number_values
 from fastbayes._kernels.moments import sort_by_class
-from fastbayes._kernels.patterns import MOST_CORRECTION, WORD, add_corrections, correct_for_gaps, fill_gaps
+from fastbayes._kernels.patterns import MOST_CORRECTION, WORD, add_corrections, correct_for_missing, fill_missing
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes._runtime.threads import short_spans
 from fastbayes._runtime.vectors import GROUP
@@ -62,7 +62,7 @@ class Patterns:
         width = round_up(count, lanes) | lanes
         filled = space.array("filled", (d, width), FLOAT64)
         marks = space.array("marks", (-(-d // WORD) + 1, width), FLOAT64)
-        fill_gaps(rows, self.zeros, self.centre, filled, marks)
+        fill_missing(rows, self.zeros, self.centre, filled, marks)
         tame = plain(filled[:, :count].T, block, space)
 
         slots, codes = space.array("slots", (2 << count.bit_length(),), _INT32), space.array("codes", (count,), _INT32)
@@ -70,12 +70,12 @@ class Patterns:
         slots.fill(-1)
         found = number_values(np.ascontiguousarray(marks[:-1, :count].T).view(np.uint64), slots, ends, codes)
         sort_by_class(codes, _NO_WEIGHTS, 0, ends[:found], order, np.zeros(found))
-        gaps, row = space.array("gaps", (d,), INT64), space.array("gap row", (1, d + lanes + GROUP), FLOAT64)
+        missing, row = space.array("gaps", (d,), INT64), space.array("gap row", (1, d + lanes + GROUP), FLOAT64)
         work = space.array("factors", (most * (most + 3) // 2 + 1, GROUP), FLOAT64)
         out = space.array("corrections", (-(-self.classes // GROUP), count, GROUP), FLOAT64)
         for span in short_spans(found, most**3 * len(out) * GROUP // 3):
             first = ends[span.start - 1] if span.start else 0
-            correct_for_gaps(rows, self.arguments, ends[span] - first, order[first:], (gaps, row, work), out)
+            correct_for_missing(rows, self.arguments, ends[span] - first, order[first:], (missing, row, work), out)
         return (
             add_corrections(out, self.classes, self.zeros, space.array("eight", (GROUP, lanes), FLOAT64), block)
             and tame

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastbayes._core.rowwise import TakesRows, rowwise
+from fastbayes._core.typing import RowsLike
 from fastbayes._input.containers import unwrapped_rows
 from fastbayes._input.gate import as_table
 from fastbayes._runtime.arrays import FLOAT64, Array
@@ -46,7 +47,13 @@ class Quadric(TakesRows):
     names: Sequence[Hashable] | None = field(default=None, repr=False)
 
     @rowwise
-    def __call__(self, X: Any) -> Array:
+    def __call__(self, X: RowsLike) -> Array:
+        """Evaluate g.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         origin, linear, constant = self._local
         table = as_table(X, self.names, one_column=origin.size == 1)
         if table.n_columns != origin.size:

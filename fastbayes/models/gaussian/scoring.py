@@ -17,8 +17,8 @@ from fastbayes._kernels.tiles import ERROR_SIZE, PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
 from fastbayes._runtime.sizes import SPAN_BYTES, rows_in
 from fastbayes._runtime.workspace import Workspace, round_up
-from fastbayes.models.gaussian.careful import careful_scores
 from fastbayes.models.gaussian.densities import Gaussians
+from fastbayes.models.gaussian.fallback_scores import fallback_scores
 from fastbayes.models.gaussian.patterns import Patterns, has_patterns
 
 # How many typical float32 roundings (2.5e-8 each) a score may gather. Five deviations of that move a posterior by
@@ -72,17 +72,17 @@ class _GaussianScorer(Scorer):
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         # A glance at a few rows only picks the order of the work. Each row gets the same bits either way.
-        gappy = self.corrects and len(rows) > 256 and np.isnan(rows[:: len(rows) // 16].min(axis=1)).sum() > 5
-        if self._score_gaps(rows, block, workspace) if gappy else self._plain(rows, block, workspace):
+        has_missing = self.corrects and len(rows) > 256 and np.isnan(rows[:: len(rows) // 16].min(axis=1)).sum() > 5
+        if self._score_missing(rows, block, workspace) if has_missing else self._plain(rows, block, workspace):
             return
         passed_on = self._passed_on(block, len(rows))
         if not passed_on.size:
             return
         picked = rows[passed_on].astype(FLOAT64, order="C", copy=False)
         refuse_infinity(picked, passed_on)
-        if self.corrects and not gappy:
+        if self.corrects and not has_missing:
             scores = workspace.array("gap scores", (self.lines, round_up(len(picked), self.lanes)), FLOAT64)
-            tame = self._score_gaps(picked, scores, workspace)
+            tame = self._score_missing(picked, scores, workspace)
             block[: self.classes, passed_on] = scores[: self.classes, : len(picked)]
             if tame or not (still := self._passed_on(scores, len(picked))).size:
                 return
@@ -92,7 +92,7 @@ class _GaussianScorer(Scorer):
     def _plain(self, rows: Array, block: Array, workspace: Workspace) -> bool:
         return self.run(rows, *self.arguments, workspace.array("tile", self.tile_shape, self.dtype), block)
 
-    def _score_gaps(self, rows: Array, block: Array, workspace: Workspace) -> bool:
+    def _score_missing(self, rows: Array, block: Array, workspace: Workspace) -> bool:
         step = round_up(rows_in(rows.shape[1], 2 * SPAN_BYTES), self.lanes)
         if len(rows) <= step:
             return self._patterns.score(self._plain, rows, block, workspace)
@@ -108,7 +108,7 @@ class _GaussianScorer(Scorer):
 
     def _redo(self, rows: Array) -> Array:
         if self.dtype is FLOAT64:
-            return careful_scores(self.source.gaussians, rows, self.log_weights, self.purpose)
+            return fallback_scores(self.source.gaussians, rows, self.log_weights, self.purpose)
         scores = whole_block(self._double, rows)[: self.classes, : len(rows)]
         if self.purpose is Purpose.POSTERIOR:
             scores = scores - scores.max(axis=0)
@@ -186,11 +186,11 @@ def _distance_plan(gaussians: Gaussians, dtype: DType, log_weights: Array, purpo
         packed = pack_triangles(covariances.whitenings, offsets, dtype)
         return _Plan(quadratic_scores[dtype], (centre, packed, terms.astype(dtype), heavy), limit, height, packed.size)
 
-    lines, powers = np.stack(np.broadcast_arrays(gains, offsets), axis=2), nothing
+    affine, powers = np.stack(np.broadcast_arrays(gains, offsets), axis=2), nothing
     if tails is not None and tails.by_column:
-        lines, powers = lines * np.sqrt(tails.gains)[..., None], np.ascontiguousarray(tails.dof + 1)
-    arguments = centre, (shared, lines.reshape(len(lines), -1).astype(dtype), terms.astype(dtype), powers), heavy
-    return _Plan(diagonal_scores[dtype], arguments, limit, 2 * height, shared.size + lines.size + 30 * powers.size)
+        affine, powers = affine * np.sqrt(tails.gains)[..., None], np.ascontiguousarray(tails.dof + 1)
+    arguments = centre, (shared, affine.reshape(len(affine), -1).astype(dtype), terms.astype(dtype), powers), heavy
+    return _Plan(diagonal_scores[dtype], arguments, limit, 2 * height, shared.size + affine.size + 30 * powers.size)
 
 
 def _float32_reach(gaussians: Gaussians, means: Array, offsets: Array) -> float:

@@ -1,23 +1,25 @@
 """A mixture of Gaussians for each class."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbayes._core.data import Batch, Data, labelled_data, rows_of_class
 from fastbayes._core.em import reported
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.priors import log_of
+from fastbayes._core.training_data import Batch, Data, labelled_data, rows_of_class
+from fastbayes._core.typing import ByLabel, RandomState, Record, RowsLike
 from fastbayes._input.labelled import by_label, indices_of
 from fastbayes._input.views import Picked
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.classifier import GaussianClassifier
+from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.family import GaussianDensities, GaussianFamily
-from fastbayes.models.gaussian.parts import GaussianParts
-from fastbayes.models.mixtures.components import Components, Setting, free_parameters
-from fastbayes.models.mixtures.fitting import Fit, Group, MixtureSearch, check_size, run_em
+from fastbayes.models.mixtures.em import Fit, Group, MixtureSearch, check_size, run_em
+from fastbayes.models.mixtures.m_step import Components, Setting, free_parameters
 from fastbayes.models.state import FitMetadata
 
 
@@ -43,6 +45,11 @@ class MixtureClassifier(GaussianFamily):
     n_iter_ : int
     converged_ : bool
 
+    References
+    ----------
+    Hastie and Tibshirani (1996). Discriminant analysis by Gaussian mixtures. Journal of the Royal Statistical Society B
+    58, 155-176.
+
     Examples
     --------
     >>> corners = fb.GaussianClassifier.from_parameters([[0, 0], [6, 6], [0, 6], [6, 0]], 1)
@@ -52,21 +59,21 @@ class MixtureClassifier(GaussianFamily):
     (array([2, 2]), array([0, 1]))
     """
 
-    _shares: Array  # each component's weight in its class
+    _component_weights: Array  # each component's weight in its class
     n_iter_: int
     converged_: bool
 
     def __init__(
         self,
-        n_components: Any = "auto",
+        n_components: int | str | Sequence[int] | Record = "auto",
         covariance: str = "full",
         *,
-        priors: Any = None,
+        priors: ByLabel | None = None,
         max_iter: int = 1000,
         tol: float = 1e-4,
         n_init: int = 1,
         max_components: int = 20,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -79,7 +86,7 @@ class MixtureClassifier(GaussianFamily):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, d) and labels y, of which some may be missing."""
         search, (data, classes) = MixtureSearch.of(self), labelled_data(X, y, sample_weight, partial=True)
         groups, sizes, table = (
@@ -106,10 +113,10 @@ class MixtureClassifier(GaussianFamily):
         joint = fits[0].components if len(fits) == 1 else _joined(fits, groups, setting)
         outcome = reported(max((fit.outcome for fit in fits), key=lambda each: (not each.converged, each.n_iter)), "EM")
         frequencies = np.add.reduceat(joint.weights, np.cumsum(counts) - counts)
-        outline = FitMetadata(classes, frequencies, table.n_columns, table.names)
+        metadata = FitMetadata(classes, frequencies, table.n_columns, table.names)
         gaussians = Gaussians(joint.gaussians.means, joint.gaussians.covariances)
-        shares = joint.weights / frequencies.repeat(counts)
-        return self._become(gaussians, shares, counts, outline, outcome.n_iter, outcome.converged)
+        component_weights = joint.weights / frequencies.repeat(counts)
+        return self._set_state(gaussians, component_weights, counts, metadata, outcome.n_iter, outcome.converged)
 
     @Fitted
     def n_components_(self) -> Array:
@@ -117,7 +124,7 @@ class MixtureClassifier(GaussianFamily):
 
     @Fitted
     def weights_(self) -> list[Array]:
-        return self._by_class(self._shares)
+        return self._by_class(self._component_weights)
 
     @Fitted
     def means_(self) -> list[Array]:
@@ -132,7 +139,7 @@ class MixtureClassifier(GaussianFamily):
         return np.split(values, np.cumsum(self.n_components_)[:-1])
 
     def _sizes(self, classes: Array) -> list[int | None]:
-        given = by_label(self.n_components) or self.n_components
+        given: Any = by_label(self.n_components) or self.n_components
         if isinstance(given, dict):
             indices_of(given, classes, "n_components")
             given = [given.get(label, "auto") for label in classes.tolist()]
@@ -142,45 +149,50 @@ class MixtureClassifier(GaussianFamily):
             raise ValueError(f"n_components must have one entry for each of the {classes.size} classes; got {given}.")
         return [check_size(size) for size in given]
 
-    def _become(
+    def _set_state(
         self,
         gaussians: Gaussians,
-        shares: Array,
+        component_weights: Array,
         counts: Array,
-        outline: FitMetadata,
+        metadata: FitMetadata,
         n_iter: int,
         converged: bool,
         priors: Array | None = None,
     ) -> Self:
-        parts = GaussianParts(gaussians, np.arange(counts.size).repeat(counts), log_of(shares))
+        parts = MixtureComponents(gaussians, np.arange(counts.size).repeat(counts), log_of(component_weights))
         return self._set_densities(
-            _MixtureDensities(parts), outline, priors, _shares=shares, n_iter_=n_iter, converged_=converged
+            _MixtureDensities(parts),
+            metadata,
+            priors,
+            _component_weights=component_weights,
+            n_iter_=n_iter,
+            converged_=converged,
         )
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | {
             "components": GaussianClassifier._of_gaussians(
-                self.covariance, self._gaussians, self._shares / self._shares.sum(), None
+                self.covariance, self._gaussians, self._component_weights / self._component_weights.sum(), None
             ),
-            "shares": self._shares,
+            "shares": self._component_weights,
             "counts": self.n_components_,
             "n_iter": self.n_iter_,
             "converged": self.converged_,
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        (outline, priors), gaussians = FitMetadata.restored(fitted), fitted["components"]._gaussians
-        counts, shares = np.array(fitted["counts"], np.int64), np.array(fitted["shares"], np.float64)
-        fits = counts.shape == priors.shape and counts.min() > 0 and shares.shape == (counts.sum(),)
-        if not fits or gaussians.means.shape != (shares.size, outline.n_columns):
+        (metadata, priors), gaussians = FitMetadata.restored(fitted), fitted["components"]._gaussians
+        counts, component_weights = np.array(fitted["counts"], np.int64), np.array(fitted["shares"], np.float64)
+        fits = counts.shape == priors.shape and counts.min() > 0 and component_weights.shape == (counts.sum(),)
+        if not fits or gaussians.means.shape != (component_weights.size, metadata.n_columns):
             raise ValueError("the components do not match the classes")
-        self._become(gaussians, shares, counts, outline, fitted["n_iter"], fitted["converged"], priors)
+        self._set_state(gaussians, component_weights, counts, metadata, fitted["n_iter"], fitted["converged"], priors)
 
 
 class _MixtureDensities(GaussianDensities):
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
         gaussians, members = self.gaussians, np.flatnonzero(self.parts.owners == k)
-        edges = np.cumsum(np.exp(self.parts.log_shares[members]))[:-1]
+        edges = np.cumsum(np.exp(self.parts.log_component_weights[members]))[:-1]
         chosen, rows = (
             members[np.searchsorted(edges, rng.random((n, 1))[:, 0])],
             rng.standard_normal((n, gaussians.columns)),
@@ -191,8 +203,8 @@ class _MixtureDensities(GaussianDensities):
 
 
 def _guessed(batch: Batch, model: GaussianClassifier) -> Batch:
-    codes, places = batch.codes.copy(), np.flatnonzero(batch.codes == model.classes_.size)
-    codes[places] = model.predict(Picked(batch.table, places))
+    codes, indices = batch.codes.copy(), np.flatnonzero(batch.codes == model.classes_.size)
+    codes[indices] = model.predict(Picked(batch.table, indices))
     return batch._replace(codes=codes)
 
 
@@ -204,25 +216,25 @@ def _apart(groups: list[Data], sizes: list[Any], classes: Array, setting: Settin
         rows, most = groups[k].weight / setting.row_weight, search.max_components
         while most > 1 and free_parameters(most, setting.subspace.rank, search.structure) > rows:
             most -= 1
-        own = search._replace(rng=np.random.default_rng(seed), max_components=most)
-        fits.append(own.fit(groups[k], size, setting, k, f"class {label!r}"))
+        for_class = search._replace(rng=np.random.default_rng(seed), max_components=most)
+        fits.append(for_class.fit(groups[k], size, setting, k, f"class {label!r}"))
     return fits
 
 
 def _joined(fits: list[Fit], groups: list[Data], setting: Setting) -> Components:
     each, class_weights = [fit.components for fit in fits], [data.weight for data in groups[:-1]]
     values = np.concatenate([part.gaussians.covariances.given for part in each])
-    lenders = np.concatenate([part.lenders.given for part in each])
+    shrinkage_targets = np.concatenate([part.shrinkage_targets.given for part in each])
     if not setting.structure.per_class:
-        values, lenders = setting.structure.constrained(values, np.array(class_weights)), setting.pooled
+        values, shrinkage_targets = setting.structure.constrained(values, np.array(class_weights)), setting.pooled
     weights = np.concatenate([part.weights * weight for part, weight in zip(each, class_weights, strict=True)])
     means = np.concatenate([part.gaussians.means for part in each])
-    return Components.fresh(means, values, weights, lenders, setting.subspace)
+    return Components.fresh(means, values, weights, shrinkage_targets, setting.subspace)
 
 
 def _together(groups: list[Data], fits: list[Fit], setting: Setting, search: MixtureSearch) -> Fit:
     """EM on all rows at once: a labelled row comes from its class's components, an unlabelled one from any."""
     ends = np.cumsum([0] + [fit.components.weights.size for fit in fits]).tolist()
     parts = [*map(slice, ends, ends[1:]), slice(None)]
-    filled = [Group(data, own) for data, own in zip(groups, parts, strict=True) if data.table.n_rows]
+    filled = [Group(data, members) for data, members in zip(groups, parts, strict=True) if data.table.n_rows]
     return run_em(filled, [_joined(fits, groups, setting)], setting, search.limits)

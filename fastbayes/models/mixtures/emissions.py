@@ -9,24 +9,24 @@ import numpy as np
 from fastbayes._core.blocks import Purpose, Scorer, scored
 from fastbayes._core.checks import check_count
 from fastbayes._core.covariance_types import covariance_type
-from fastbayes._core.data import Batch
+from fastbayes._core.training_data import Batch
 from fastbayes._input.gate import training_table
 from fastbayes._kernels.decisions import softmax
 from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace, lane_count, round_up
-from fastbayes.models.emissions import Emissions, Learner, emission_trainer
+from fastbayes.models.emissions import Emissions, EmissionTrainer, emission_trainer
 from fastbayes.models.gaussian.classifier import GaussianClassifier
+from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.estimation import Shares
+from fastbayes.models.gaussian.estimation import Shrinkage
 from fastbayes.models.gaussian.family import GaussianFamily
-from fastbayes.models.gaussian.parts import GaussianParts
 from fastbayes.models.gaussian.scoring import GaussianScores
 from fastbayes.models.generative import GenerativeClassifier
 from fastbayes.models.mixtures.classifier import MixtureClassifier
-from fastbayes.models.mixtures.components import Components, Setting
-from fastbayes.models.mixtures.starts import Sample
-from fastbayes.models.mixtures.sums import expected_moments
+from fastbayes.models.mixtures.e_step import expected_moments
+from fastbayes.models.mixtures.kmeans import Sample
+from fastbayes.models.mixtures.m_step import Components, Setting
 from fastbayes.models.state import FitMetadata
 
 
@@ -48,7 +48,7 @@ def given_components(gaussians: Gaussians, weights: Array, setting: Setting) -> 
 
 
 @emission_trainer.register(GaussianFamily)
-class GaussianEmissions(Learner):
+class GaussianEmissions(EmissionTrainer):
     def __init__(self, model: GaussianClassifier | MixtureClassifier, X: Any, states: int) -> None:
         self.given, self.table = model, training_table(model._read(X) if model._learned else X)
         if getattr(model, "shrinkage", None) or getattr(model, "predictive", None):
@@ -64,8 +64,8 @@ class GaussianEmissions(Learner):
 
     def start(self, rng: np.random.Generator) -> Emissions:
         if self.given._learned:
-            gaussians, _, log_shares = self.given._state.densities.parts
-            return self._emissions(given_components(gaussians, np.exp(log_shares), self.setting))
+            gaussians, _, log_component_weights = self.given._state.densities.parts
+            return self._emissions(given_components(gaussians, np.exp(log_component_weights), self.setting))
         sample = Sample(Batch.unlabelled(self.table), self.setting.means[0], self.setting, self.owners.size, rng)
         sample.check(self.owners.size, "n_states" + " times n_components" * isinstance(self.given, MixtureClassifier))
         return self._emissions(sample.start(self.owners.size, rng))
@@ -75,18 +75,22 @@ class GaussianEmissions(Learner):
         if self.owners.size > posteriors.shape[1]:
             scorer = GaussianScores(components.gaussians).scorer(FLOAT64, np.log(components.weights), Purpose.POSTERIOR)
             responsibilities = partial(self._split, scorer, posteriors)
-        moments, _ = expected_moments(self.table, components.gaussians, self.setting.gappy, responsibilities)
-        return self._emissions(components.maximised(moments, self.setting))
+        moments, _ = expected_moments(self.table, components.gaussians, self.setting.has_missing, responsibilities)
+        return self._emissions(components.m_step(moments, self.setting))
 
     def model(self, emissions: Emissions, classes: Array, frequencies: Array) -> GenerativeClassifier:
         found = emissions.state.gaussians
         gaussians = Gaussians(found.means, found.covariances)
         names = self.table.names or (self.given._columns.names if self.given._learned else None)
-        outline = FitMetadata(classes, frequencies, found.columns, names, known=True)
+        metadata = FitMetadata(classes, frequencies, found.columns, names, known=True)
         if isinstance(self.given, GaussianClassifier):
-            return GaussianClassifier(self.given.covariance)._become(gaussians, outline, None, Shares(0 * frequencies))
+            return GaussianClassifier(self.given.covariance)._set_state(
+                gaussians, metadata, None, Shrinkage(0 * frequencies)
+            )
         model = MixtureClassifier(self.given.n_components, self.given.covariance)
-        return model._become(gaussians, self._shares(emissions.state), np.bincount(self.owners), outline, 1, True)
+        return model._set_state(
+            gaussians, self._component_weights(emissions.state), np.bincount(self.owners), metadata, 1, True
+        )
 
     def _split(
         self, scorer: Scorer, posteriors: Array, rows: Array, span: slice, space: Workspace
@@ -98,10 +102,10 @@ class GaussianEmissions(Learner):
             block[first:end, : len(rows)] *= posteriors[span, k]
         return block, 0.0
 
-    def _shares(self, components: Components) -> Array:
+    def _component_weights(self, components: Components) -> Array:
         return components.weights / np.bincount(self.owners, components.weights)[self.owners]
 
     def _emissions(self, components: Components) -> Emissions:
-        parts = GaussianParts(components.gaussians, self.owners, np.log(self._shares(components)))
+        parts = MixtureComponents(components.gaussians, self.owners, np.log(self._component_weights(components)))
         densities = parts.merged(GaussianScores(components.gaussians))
         return Emissions(densities, self.table, components.penalty(self.setting), components)

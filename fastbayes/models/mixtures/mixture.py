@@ -9,12 +9,13 @@ from sklearn.base import DensityMixin
 
 from fastbayes._core.blocks import Purpose
 from fastbayes._core.covariance_types import covariance_type
-from fastbayes._core.data import Data, unlabelled_data
 from fastbayes._core.em import reported
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.priors import check_priors
 from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.training_data import Data, unlabelled_data
+from fastbayes._core.typing import ByLabel, RandomState, RowsLike
 from fastbayes._input.gate import as_table
 from fastbayes._input.labelled import indices_of
 from fastbayes._input.labels import labels_and_weights
@@ -23,11 +24,11 @@ from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.base import Model
 from fastbayes.models.gaussian.classifier import GaussianClassifier
+from fastbayes.models.gaussian.components import MergingScorer
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.parts import MergingScorer
-from fastbayes.models.mixtures.components import Components, Setting, free_parameters
-from fastbayes.models.mixtures.fitting import Fit, Group, MixtureSearch, check_size, information_criterion, run_em
-from fastbayes.models.mixtures.starts import Sample
+from fastbayes.models.mixtures.em import Fit, Group, MixtureSearch, check_size, information_criterion, run_em
+from fastbayes.models.mixtures.kmeans import Sample
+from fastbayes.models.mixtures.m_step import Components, Setting, free_parameters
 from fastbayes.models.state import ModelState, rows_by_class
 
 
@@ -45,6 +46,8 @@ class GaussianMixture(DensityMixin, Model):
         As for `GaussianClassifier`.
     max_iter, tol, verbose
         The cap on EM steps, the gain in mean log-likelihood at which to stop, and whether to show a progress bar.
+    max_components : int
+        The most that "auto" tries.
     n_init : int
         The number of k-means++ starts. The best fit is kept.
     weights_init, means_init, covariances_init : arrays of shape (k,), (k, d) and (k, d, d), or None
@@ -62,6 +65,11 @@ class GaussianMixture(DensityMixin, Model):
         EM's objective at each step since a component last began to borrow. `lower_bound_` is the last.
     bics_ : dict
         The BIC of each size that was tried.
+
+    References
+    ----------
+    Dempster, Laird and Rubin (1977). Maximum likelihood from incomplete data via the EM algorithm. Journal of the Royal
+    Statistical Society B 39, 1-38.
 
     Examples
     --------
@@ -90,7 +98,7 @@ class GaussianMixture(DensityMixin, Model):
         weights_init: ArrayLike | None = None,
         means_init: ArrayLike | None = None,
         covariances_init: ArrayLike | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -105,62 +113,138 @@ class GaussianMixture(DensityMixin, Model):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to X of shape (rows, d); y is ignored. A weight of k counts as k copies of a row."""
+    def fit(self, X: RowsLike, y: RowsLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X of shape (rows, d); y is ignored. A weight of k counts as k copies of a row.
+
+        Parameters
+        ----------
+        y : None
+            Ignored. It is there for pipelines.
+        """
         return self._fit(unlabelled_data(X, None, sample_weight, lambda X, y: as_table(X)))
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:
-        """Fit, and give each row's likeliest component."""
+    def fit_predict(self, X: RowsLike, y: RowsLike | None = None, sample_weight: ArrayLike | None = None) -> Array:
+        """Fit, and give each row's likeliest component.
+
+        Parameters
+        ----------
+        y : None
+            Ignored. It is there for pipelines.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         return self.fit(X, y, sample_weight).predict(X)
 
     @rowwise
-    def predict(self, X: Any, noise_var: Any = None) -> Array:
-        """Each row's likeliest component: shape (rows,). `noise_var` is as for `GaussianClassifier`."""
+    def predict(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """Each row's likeliest component. `noise_var` is as for `GaussianClassifier`.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         table, state = self._read_noisy(X, noise_var)
         return state.chooser.best(table, state.scorers[table.dtype, Purpose.POSTERIOR])
 
     @rowwise
-    def predict_proba(self, X: Any, noise_var: Any = None) -> Array:
-        """P(component | x): shape (rows, k)."""
+    def predict_proba(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """P(component | x).
+
+        Returns
+        -------
+        array of shape (rows, components)
+        """
         table, state = self._read_noisy(X, noise_var)
         return score_table(table, state.scorers[table.dtype, Purpose.POSTERIOR], to_posteriors)
 
     @rowwise
-    def score_samples(self, X: Any, noise_var: Any = None) -> Array:
-        """ln p(x) over each row's observed cells: shape (rows,)."""
+    def score_samples(self, X: RowsLike, noise_var: ByLabel | None = None) -> Array:
+        """ln p(x) over each row's observed cells.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         table, state = self._read_noisy(X, noise_var)
         scorer = state.scorers[table.dtype, Purpose.DENSITY]
         return score_table(table, MergingScorer(scorer, np.array([scorer.classes], np.int64)))[:, 0]
 
-    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """The weighted mean of `score_samples`."""
+    def score(self, X: RowsLike, y: RowsLike | None = None, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted mean of `score_samples`.
+
+        Parameters
+        ----------
+        y : None
+            Ignored. It is there for pipelines.
+
+        Returns
+        -------
+        float
+        """
         total, weight = self._total(X, sample_weight)
         return total / weight
 
-    def bic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
-        """-2 ln likelihood + parameters * ln rows. Lower is better."""
+    def bic(self, X: RowsLike, sample_weight: ArrayLike | None = None) -> float:
+        """-2 ln likelihood + parameters * ln rows. Lower is better.
+
+        Returns
+        -------
+        float
+        """
         total, weight = self._total(X, sample_weight)
         return information_criterion(total, self.weights_.size, weight, *self._freedom())
 
-    def aic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
-        """-2 ln likelihood + 2 * parameters. Lower is better."""
+    def aic(self, X: RowsLike, sample_weight: ArrayLike | None = None) -> float:
+        """-2 ln likelihood + 2 * parameters. Lower is better.
+
+        Returns
+        -------
+        float
+        """
         return -2 * self._total(X, sample_weight)[0] + 2 * free_parameters(self.weights_.size, *self._freedom())
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
-        """Draw rows, of shape (n_samples, d), and their components. By default the mixture's own seed is used."""
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> tuple[Array, Array]:
+        """Draw rows, of shape (n_samples, d), and their components. By default the mixture's own seed is used.
+
+        Parameters
+        ----------
+        n_samples : int
+
+        Returns
+        -------
+        X : array of shape (n_samples, d)
+        components : array of shape (n_samples,)
+        """
         self._check_fitted()
         return self._clusters.sample(n_samples, self.random_state if random_state is None else random_state)
 
     @rowwise
-    def impute(self, X: Any) -> Array:
-        """X as an array, with each gap at its mean given the row's other cells."""
+    def impute(self, X: RowsLike) -> Array:
+        """X as an array, with each missing cell at its mean given the row's other cells.
+
+        Returns
+        -------
+        array of shape (rows, d)
+            With the columns in the order that X has them.
+        """
         table = self._read(X)
         return self._clusters.impute(table)
 
-    def with_noise(self, cov: Any) -> Self:
-        """The mixture of x + noise: see `GaussianClassifier.with_noise`."""
+    def with_noise(self, cov: ByLabel) -> Self:
+        """The mixture of x + noise: see `GaussianClassifier.with_noise`.
+
+        Parameters
+        ----------
+        cov : scalar, array of shape (d,) or (d, d), or a dict of variances by column name
+
+        Returns
+        -------
+        GaussianMixture
+        """
         self._check_fitted()
-        return copy.copy(self)._become(self._clusters.with_noise(cov), self._progress())
+        return copy.copy(self)._set_state(self._clusters.with_noise(cov), self._progress())
 
     @Fitted
     def weights_(self) -> Array:
@@ -228,7 +312,7 @@ class GaussianMixture(DensityMixin, Model):
         if self.covariances_init is not None:
             given = GaussianClassifier.from_parameters(means, self.covariances_init)
             values = search.structure.constrained(given.covariances_, weights)
-        return Components.fresh(means, np.array(values), weights, start.lenders.given, setting.subspace)
+        return Components.fresh(means, np.array(values), weights, start.shrinkage_targets.given, setting.subspace)
 
     def _finish(self, fit: Fit, names: Any) -> Self:
         reported(fit.outcome, "EM")
@@ -240,9 +324,9 @@ class GaussianMixture(DensityMixin, Model):
             "lower_bounds_": fit.objectives,
             "bics_": fit.bics,
         }
-        return self._become(GaussianClassifier._of_gaussians(self.covariance, gaussians, weights, names), progress)
+        return self._set_state(GaussianClassifier._of_gaussians(self.covariance, gaussians, weights, names), progress)
 
-    def _become(self, clusters: GaussianClassifier, progress: dict[str, Any]) -> Self:
+    def _set_state(self, clusters: GaussianClassifier, progress: dict[str, Any]) -> Self:
         return self._set_columns(
             clusters._columns,
             _clusters=clusters,
@@ -255,4 +339,4 @@ class GaussianMixture(DensityMixin, Model):
         return {"clusters": self._clusters, "progress": self._progress()}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._become(fitted["clusters"], fitted["progress"])
+        self._set_state(fitted["clusters"], fitted["progress"])

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastbayes._core.blocks import Purpose, Scorer
-from fastbayes._core.data import unlabelled_data
 from fastbayes._core.fitted import held
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import rowwise
+from fastbayes._core.training_data import unlabelled_data
+from fastbayes._core.typing import RandomState, RowsLike
 from fastbayes._input.containers import is_lazy, shape_of, unwrapped_rows
 from fastbayes._input.gate import as_table, column_names, training_table
 from fastbayes._input.table import ArrayTable, Table
@@ -60,7 +61,7 @@ class MixtureRegressor(Regressor):
     """
 
     mixture_: GaussianMixture
-    _lines: "_Lines"
+    _regressions: "_Regressions"
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class MixtureRegressor(Regressor):
         tol: float = 1e-4,
         n_init: int = 1,
         max_components: int = 20,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -83,8 +84,13 @@ class MixtureRegressor(Regressor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to X of shape (rows, d) and y of shape (rows,) or (rows, targets)."""
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X of shape (rows, d) and y of shape (rows,) or (rows, targets).
+
+        Parameters
+        ----------
+        y : array of shape (rows,) or (rows, targets)
+        """
 
         def joint(X: Any, y: Any) -> Table:
             table = as_table(X)
@@ -97,49 +103,54 @@ class MixtureRegressor(Regressor):
         layout = layout._replace(
             flat=len(shape_of(targets := unwrapped_rows(y))) == 1, target_names=column_names(targets)
         )
-        return self._become(GaussianMixture(**self.get_params())._fit(data), layout)
+        return self._set_state(GaussianMixture(**self.get_params())._fit(data), layout)
 
     @rowwise
-    def predict_std(self, X: Any) -> Array:
-        """The standard deviation of y given x, shaped like y."""
+    def predict_std(self, X: RowsLike) -> Array:
+        """The standard deviation of y given x, shaped like y.
 
-        def spread(shares: Array, means: Array, deviations: Array, out: Array) -> None:
-            offsets = means - np.einsum("ki,kti->ti", shares, means)
-            np.sqrt(np.einsum("ki,kti->ti", shares, offsets**2 + deviations**2), out=out)
+        Returns
+        -------
+        array of shape (rows,) or (rows, targets)
+        """
+
+        def spread(responsibilities: Array, means: Array, deviations: Array, out: Array) -> None:
+            offsets = means - np.einsum("ki,kti->ti", responsibilities, means)
+            np.sqrt(np.einsum("ki,kti->ti", responsibilities, offsets**2 + deviations**2), out=out)
 
         return self._shaped(self._summarised(self._read(X), spread))
 
     def _means(self, table: Table) -> Array:
-        def mean(shares: Array, means: Array, deviations: Array, out: Array) -> None:
-            out[:] = means[0] if len(means) == 1 else np.einsum("ki,kti->ti", shares, means)
+        def mean(responsibilities: Array, means: Array, deviations: Array, out: Array) -> None:
+            out[:] = means[0] if len(means) == 1 else np.einsum("ki,kti->ti", responsibilities, means)
 
         return self._summarised(table, mean)
 
     def _quantiles(self, table: Table, levels: Array) -> Array:
-        def quantiles(shares: Array, means: Array, deviations: Array, out: Array) -> None:
+        def quantiles(responsibilities: Array, means: Array, deviations: Array, out: Array) -> None:
             answers = np.empty((1, out.shape[1]))
             for line, (t, level) in enumerate((t, level) for t in range(means.shape[1]) for level in levels):
-                mixture_quantiles(shares, means[:, t], deviations[:, t], level, ndtri(level), answers)
+                mixture_quantiles(responsibilities, means[:, t], deviations[:, t], level, ndtri(level), answers)
                 out[line] = answers[0]
 
         return self._summarised(table, quantiles, levels.size)
 
     def _summarised(self, table: Table, summary: Summary, each: int = 1) -> Array:
-        return score_table(table, _Summariser(self._lines, summary, each))
+        return score_table(table, _Summariser(self._regressions, summary, each))
 
-    def _become(self, mixture: GaussianMixture, layout: Layout) -> Self:
+    def _set_state(self, mixture: GaussianMixture, layout: Layout) -> Self:
         if mixture.n_features_in_ != layout.n_columns + layout.n_targets:
             raise ValueError("the mixture does not match the columns")
         shown = {name: getattr(mixture, name) for name in ("n_components_", "n_iter_", "converged_")}
         return self._set_columns(
-            layout, mixture_=held(mixture, self), _lines=_Lines(mixture._clusters, layout), **shown
+            layout, mixture_=held(mixture, self), _regressions=_Regressions(mixture._clusters, layout), **shown
         )
 
     def _export(self) -> dict[str, Any]:
         return {**self._columns._asdict(), "mixture": self.mixture_}
 
     def _restore(self, fitted: dict[str, Any]) -> None:
-        self._become(fitted["mixture"], Layout.stored(fitted))
+        self._set_state(fitted["mixture"], Layout.stored(fitted))
 
 
 def _layout(table: Any) -> Layout:
@@ -147,7 +158,7 @@ def _layout(table: Any) -> Layout:
     return Layout(joint.left.n_columns, joint.left.names, joint.right.n_columns, False)
 
 
-class _Lines:
+class _Regressions:
     """Each component's regression on a complete row, read off from how it fills in the targets of a few rows."""
 
     def __init__(self, clusters: GaussianClassifier, layout: Layout) -> None:
@@ -164,32 +175,39 @@ class _Lines:
 
 
 class _Summariser(Scorer):
-    def __init__(self, lines: _Lines, summary: Summary, each: int) -> None:
-        self.source, self.summary, self.count = lines, summary, len(lines.deviations)
-        self.shares = lines.clusters._state.scorers[FLOAT64, Purpose.POSTERIOR] if self.count > 1 else None
-        outputs = lines.deviations.size
-        super().__init__(lines.targets * each, lines.d, FLOAT64, self.shares.cost if self.shares else outputs * lines.d)
-        self.scratch = 3 * outputs + (lines.d if self.shares else 0)
+    def __init__(self, regressions: _Regressions, summary: Summary, each: int) -> None:
+        self.source, self.summary, self.count = regressions, summary, len(regressions.deviations)
+        self.responsibilities = (
+            regressions.clusters._state.scorers[FLOAT64, Purpose.POSTERIOR] if self.count > 1 else None
+        )
+        outputs = regressions.deviations.size
+        super().__init__(
+            regressions.targets * each,
+            regressions.d,
+            FLOAT64,
+            self.responsibilities.cost if self.responsibilities else outputs * regressions.d,
+        )
+        self.scratch = 3 * outputs + (regressions.d if self.responsibilities else 0)
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         source, n, width = self.source, len(rows), block.shape[1]
         values = workspace.array("regressions", (round_up(source.deviations.size, PANEL) + 1, width), FLOAT64)
         whole = linear_scores(rows, *source.arguments, workspace.array("tile", (source.d, self.lanes), FLOAT64), values)
         means = values[: source.deviations.size].reshape(self.count, source.targets, width)[..., :n]
-        deviations, shares = np.broadcast_to(source.deviations, means.shape), np.ones((1, n))
-        if self.shares or not whole:
+        deviations, responsibilities = np.broadcast_to(source.deviations, means.shape), np.ones((1, n))
+        if self.responsibilities or not whole:
             joint = workspace.array("joint", (n, source.d + source.targets), FLOAT64)
             joint[:, : source.d], joint[:, source.d :] = rows, np.nan
         if not whole:
-            gappy, deviations = np.flatnonzero(np.isnan(values[ERROR_SIZE, :n])), deviations.copy()
-            refuse_infinity(rows[gappy], gappy)
+            has_missing, deviations = np.flatnonzero(np.isnan(values[ERROR_SIZE, :n])), deviations.copy()
+            refuse_infinity(rows[has_missing], has_missing)
             for k in range(self.count):
-                fill = completed(source.clusters._gaussians, joint[gappy], k, variances=True)
-                means[k][:, gappy] = fill.rows[:, source.d :].T
-                deviations[k][:, gappy] = np.sqrt(fill.variances[:, source.d :]).T
-        if self.shares:
-            scores = workspace.array("parts", (self.shares.lines, width), FLOAT64)
-            self.shares.fill(joint, scores, workspace)
-            to_posteriors(self.shares, scores, n)
-            shares = scores[: self.count, :n]
-        self.summary(shares, means, deviations, block[: self.classes, :n])
+                fill = completed(source.clusters._gaussians, joint[has_missing], k, variances=True)
+                means[k][:, has_missing] = fill.rows[:, source.d :].T
+                deviations[k][:, has_missing] = np.sqrt(fill.variances[:, source.d :]).T
+        if self.responsibilities:
+            scores = workspace.array("parts", (self.responsibilities.lines, width), FLOAT64)
+            self.responsibilities.fill(joint, scores, workspace)
+            to_posteriors(self.responsibilities, scores, n)
+            responsibilities = scores[: self.count, :n]
+        self.summary(responsibilities, means, deviations, block[: self.classes, :n])

@@ -10,6 +10,7 @@ from fastbayes._core.moments import refuse_weighted_infinity
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.scheduler import map_rows, threads_for
 from fastbayes._core.state import stored_array
+from fastbayes._core.typing import RowsLike
 from fastbayes._input.table import Table
 from fastbayes._kernels.votes import list_rows
 from fastbayes._runtime.arrays import Array
@@ -17,9 +18,9 @@ from fastbayes._runtime.sizes import rows_in
 from fastbayes._runtime.threads import MAX_THREADS
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.gaussian.classifier import GaussianClassifier
-from fastbayes.models.neighbours.ballots import Ballots, left_out
 from fastbayes.models.neighbours.index import Index
 from fastbayes.models.neighbours.metrics import METRICS, Cosine, Mahalanobis, Metric
+from fastbayes.models.neighbours.votes import NeighborTargets, left_out
 
 
 class TrainingRows(NamedTuple):
@@ -27,7 +28,7 @@ class TrainingRows(NamedTuple):
 
     rows: Array
     weights: Array | None
-    numbers: Array | None  # their places in X, if some were left out
+    numbers: Array | None  # their indices in X, if some were left out
     metric: str
     by_distance: bool
     whitener: GaussianClassifier | None
@@ -56,10 +57,19 @@ class Neighbours:
     _read: Any
 
     @rowwise
-    def kneighbors(self, X: Any, n_neighbors: int | None = None) -> tuple[Array, Array]:
+    def kneighbors(self, X: RowsLike, n_neighbors: int | None = None) -> tuple[Array, Array]:
         """(distances, indices) of each row's nearest training rows, both of shape (rows, n_neighbors), nearest first.
 
         Among equal distances the lowest indices come first. A row counts once whatever its weight, unless that is 0.
+
+        Parameters
+        ----------
+        n_neighbors : int or None
+            By default `n_neighbors_`.
+
+        Returns
+        -------
+        distances, indices : arrays of shape (rows, n_neighbors)
         """
         table, index, numbers = self._read(X), self._index, self._training.numbers
         k = (
@@ -75,7 +85,7 @@ class Neighbours:
         def task(rows: Array, span: slice, space: Workspace) -> None:
             for near in index.around(rows, k, False, space, index.counts):
                 list_rows(
-                    near.found, near.places, near.used, near.rows, firsts, members, distances[span], indices[span]
+                    near.found, near.indices, near.used, near.rows, firsts, members, distances[span], indices[span]
                 )
             for row in span.start + np.flatnonzero(np.isinf(distances[span, -1])):  # rows that share no column with it
                 lacking = np.isinf(distances[row])
@@ -111,12 +121,18 @@ class Neighbours:
         return training, min(most, int(total) - 1) if self._automatic else k
 
     def _choose(
-        self, training: TrainingRows, index: Index, ballots: Ballots, targets: Array, factors: Array, most: int
+        self,
+        training: TrainingRows,
+        index: Index,
+        neighbor_targets: NeighborTargets,
+        targets: Array,
+        factors: Array,
+        most: int,
     ) -> dict[str, Any]:
         """The fitted attributes for k."""
         if not self._automatic:
             return {"n_neighbors_": most}
-        errors = left_out(index, ballots, targets, training.weights, factors, most, training.by_distance)[0]
+        errors = left_out(index, neighbor_targets, targets, training.weights, factors, most, training.by_distance)[0]
         # Among equals, the smoothest.
         return {
             "n_neighbors_": int(np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]) + 1,

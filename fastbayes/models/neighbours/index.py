@@ -29,8 +29,8 @@ class Neighbourhoods(NamedTuple):
 
     rows: Array
     found: Array
-    places: Array
-    shares: Array
+    indices: Array
+    vote_weights: Array
     used: Array
     slack: float
 
@@ -42,11 +42,11 @@ class Index:
         """`rows` is contiguous, and now belongs to the index."""
         self.metric, count = metric, len(rows)
         digests, step = np.empty((count, 1), np.uint64), rows_in(rows.shape[1], BLOCK_BYTES)
-        gaps = np.zeros(-(-count // step), bool)
+        missing = np.zeros(-(-count // step), bool)
 
         def task(span: slice, space: Workspace) -> None:
             digest_rows(rows[span].view(np.uint64), digests[span].view(np.int64)[:, 0])
-            gaps[span.start // step] = np.isnan(rows[span].min())
+            missing[span.start // step] = np.isnan(rows[span].min())
 
         map_spans(count, step, MAX_THREADS, task)
         codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
@@ -55,9 +55,9 @@ class Index:
             if distinct == count:
                 break
         self.rows, self.of_row = rows if distinct == count else rows[firsts[:distinct]], codes.astype(np.int64)
-        self.has_gaps = bool(gaps.any())
+        self.has_missing = bool(missing.any())
         self._order: Array | None = None
-        self.search = self.gap_search if self.has_gaps else self._plan(metric.points(self.rows), k)
+        self.search = self.missing_search if self.has_missing else self._plan(metric.points(self.rows), k)
         self.masses = np.bincount(self.of_row, weights, distinct).astype(float)
         self._points_per_weight = distinct / np.minimum(self.masses, 1.0).sum()
 
@@ -68,9 +68,9 @@ class Index:
             share = tree.share_scanned(min(k, len(points)))
             if width <= NARROW or share < _SCANNED_BY_A_TREE * (2 if self.metric.manhattan else 1):
                 # Points take the tree's numbers, so that near ones are near in memory too.
-                self._order, places = tree.order, np.empty_like(tree.order)
-                places[tree.order] = np.arange(places.size)
-                self.of_row = places[self.of_row]
+                self._order, indices = tree.order, np.empty_like(tree.order)
+                indices[tree.order] = np.arange(indices.size)
+                self.of_row = indices[self.of_row]
                 return tree
         return Scan(points, self.metric.manhattan)
 
@@ -84,8 +84,8 @@ class Index:
         return self.rows[points if self._order is None else self._order[points]]
 
     @cached_property
-    def gap_search(self) -> Search:
-        return self.metric.gap_search(self.rows_of(slice(None)))
+    def missing_search(self) -> Search:
+        return self.metric.missing_search(self.rows_of(slice(None)))
 
     @cached_property
     def counts(self) -> Array:
@@ -104,17 +104,21 @@ class Index:
         rows, numbers = np.ascontiguousarray(rows), np.arange(len(rows))
         settings = k, self.metric.power * by_distance, self.masses if masses is None else masses, space
         plain = np.isfinite(rows).all()
-        if plain and not self.has_gaps:
+        if plain and not self.has_missing:
             yield from self._searched(self.search, self.metric.points(rows), numbers, self.metric.slack, *settings)
             return
         refuse_infinity(rows)
-        gappy = np.isnan(rows).any(axis=1) | self.has_gaps
-        if not gappy.all():
+        has_missing = np.isnan(rows).any(axis=1) | self.has_missing
+        if not has_missing.all():
             yield from self._searched(
-                self.search, self.metric.points(rows[~gappy]), numbers[~gappy], self.metric.slack, *settings
+                self.search, self.metric.points(rows[~has_missing]), numbers[~has_missing], self.metric.slack, *settings
             )
         yield from self._searched(
-            self.gap_search, self.metric.gap_queries(rows[gappy]), numbers[gappy], ROUNDED, *settings
+            self.missing_search,
+            self.metric.missing_queries(rows[has_missing]),
+            numbers[has_missing],
+            ROUNDED,
+            *settings,
         )
 
     def _searched(
@@ -141,12 +145,12 @@ class Index:
             for start in range(0, len(queries), step):
                 batch = queries[start : start + step]
                 shape = len(batch), width
-                found, shares = space.array("found", shape, FLOAT64), space.array("says", shape, FLOAT64)
-                places, used = space.array("nearest", shape, INT64), space.array("used", shape[:1], INT64)
-                search.run(batch, wanted, slack, found, places, space)
-                if not share_out(found, places, masses, k, slack, power, shares, used):
+                found, vote_weights = space.array("found", shape, FLOAT64), space.array("says", shape, FLOAT64)
+                indices, used = space.array("nearest", shape, INT64), space.array("used", shape[:1], INT64)
+                search.run(batch, wanted, slack, found, indices, space)
+                if not share_out(found, indices, masses, k, slack, power, vote_weights, used):
                     again.append(start + np.flatnonzero(used < 0))
-                yield Neighbourhoods(numbers[start : start + step], found, places, shares, used, slack)
+                yield Neighbourhoods(numbers[start : start + step], found, indices, vote_weights, used, slack)
             if not again:
                 return
             left = np.concatenate(again)

@@ -7,7 +7,7 @@ import numpy as np
 from fastbayes._kernels.tilting import colour_rows
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.neighbours.searches import GapScan, OneByOne, Search
+from fastbayes.models.neighbours.searches import MissingScan, OneByOne, Search
 
 METRICS = ("euclidean", "manhattan", "cosine", "mahalanobis")
 ROUNDED = 1 + 1e-10  # distances that were equal before the map or a rescaling rounded them are still tied
@@ -40,11 +40,11 @@ class Metric:
         """The distance is proportional to the searches' measure to this power."""
         return 1.0 if self.manhattan else 0.5
 
-    def gap_queries(self, rows: Array) -> Array:
+    def missing_queries(self, rows: Array) -> Array:
         return self.points(rows)
 
-    def gap_search(self, rows: Array) -> Search:
-        return GapScan(self.points(rows), self.manhattan)
+    def missing_search(self, rows: Array) -> Search:
+        return MissingScan(self.points(rows), self.manhattan)
 
 
 def _directions(rows: Array) -> Array:
@@ -69,10 +69,10 @@ class Cosine(Metric):
     def distances(self, found: Array) -> Array:
         return found / 2
 
-    def gap_queries(self, rows: Array) -> Array:
+    def missing_queries(self, rows: Array) -> Array:
         return _directions(rows)
 
-    def gap_search(self, rows: Array) -> Search:
+    def missing_search(self, rows: Array) -> Search:
         shown, scaled = ~np.isnan(rows), np.nan_to_num(_directions(rows))
         squares, weights = scaled**2, shown.astype(float)
 
@@ -98,16 +98,16 @@ class Mahalanobis(Metric):
         colour_rows(rows - self.gaussians.centre, np.zeros(len(rows), np.int64), origin, self.axes, out)
         return np.clip(np.nan_to_num(out, nan=_LARGEST), -_LARGEST, _LARGEST)
 
-    def gap_queries(self, rows: Array) -> Array:
+    def missing_queries(self, rows: Array) -> Array:
         return rows
 
-    def gap_search(self, rows: Array) -> Search:
+    def missing_search(self, rows: Array) -> Search:
         covariances, subspace, ones = self.gaussians.covariances, self.gaussians.subspace, np.ones(len(rows))
 
         @np.errstate(all="ignore")
         def distances(query: Array) -> Array:
-            gaps = np.where(subspace.spread > 0, (rows - query) / subspace.unit, 0.0)
-            _, squares, _, lost = covariances.careful_distances(gaps, ones, np.zeros((1, subspace.rank)))[:, 0]
+            missing = np.where(subspace.spread > 0, (rows - query) / subspace.unit, 0.0)
+            _, squares, _, lost = covariances.fallback_distances(missing, ones, np.zeros((1, subspace.rank)))[:, 0]
             return np.where(lost < subspace.rank, squares * subspace.rank / (subspace.rank - lost), np.inf)
 
         return OneByOne(distances, 20 * rows.size * rows.shape[1])

@@ -8,23 +8,29 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.results import score_table
 from fastbayes._core.state import stored_array
+from fastbayes._core.typing import RowsLike
 from fastbayes._input.gate import training_table
 from fastbayes._input.labels import check_alignment, check_weights
 from fastbayes._input.table import Table
 from fastbayes._kernels.votes import pick_quantiles, running_sums
 from fastbayes._runtime.arrays import Array
 from fastbayes._runtime.workspace import Workspace
-from fastbayes.models.neighbours.ballots import Ballots, NeighbourScorer, VoteScorer
 from fastbayes.models.neighbours.base import Neighbours, TrainingRows
 from fastbayes.models.neighbours.index import Index
+from fastbayes.models.neighbours.votes import NeighborTargets, NeighbourScorer, VoteScorer
 from fastbayes.models.regression import Layout, Regressor, check_targets
 
 
 class KNNRegressor(Neighbours, Regressor):
     """The mean, median or a quantile of y among the nearest training rows, for one or several targets.
 
-    The parameters, the treatment of ties and gaps, and `n_neighbors_` are those of `KNNClassifier`. Here `loo_errors_`
-    is the mean squared error summed over the targets, and Mahalanobis uses the covariance of all rows.
+    The parameters, the treatment of ties and missing cells, and `n_neighbors_` are those of `KNNClassifier`. Here
+    `loo_errors_` is the mean squared error summed over the targets, and Mahalanobis uses the covariance of all rows.
+
+    Parameters
+    ----------
+    n_neighbors, weights, metric, max_neighbors
+        As for `KNNClassifier`.
 
     Examples
     --------
@@ -49,8 +55,13 @@ class KNNRegressor(Neighbours, Regressor):
         self.metric = metric
         self.max_neighbors = max_neighbors
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Index a copy of X, of shape (rows, d), with y of shape (rows,) or (rows, targets)."""
+    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Index a copy of X, of shape (rows, d), with y of shape (rows,) or (rows, targets).
+
+        Parameters
+        ----------
+        y : array of shape (rows,) or (rows, targets)
+        """
         check_alignment(X, y=y, sample_weight=sample_weight)
         table = training_table(X)
         values, layout = check_targets(y, table)
@@ -58,21 +69,26 @@ class KNNRegressor(Neighbours, Regressor):
             table, check_weights(sample_weight, table.n_rows), np.zeros(table.n_rows, np.int32)
         )
         values, index = training.kept(values), training.indexed(most)
-        ballots = Ballots.of_values(index, values, training.weights)
-        return self._become(
-            training, values, index, ballots, layout, self._choose(training, index, ballots, values, np.empty(0), most)
+        neighbor_targets = NeighborTargets.of_values(index, values, training.weights)
+        return self._set_state(
+            training,
+            values,
+            index,
+            neighbor_targets,
+            layout,
+            self._choose(training, index, neighbor_targets, values, np.empty(0), most),
         )
 
-    def _become(
+    def _set_state(
         self,
         training: TrainingRows,
         values: Array,
         index: Index,
-        ballots: Ballots,
+        neighbor_targets: NeighborTargets,
         layout: Layout,
         chosen: dict[str, Any],
     ) -> Self:
-        votes = VoteScorer(index, ballots, chosen["n_neighbors_"], training.by_distance)
+        votes = VoteScorer(index, neighbor_targets, chosen["n_neighbors_"], training.by_distance)
         targets = _Targets(index, values, training.weights)
         return self._set_columns(layout, _training=training, _index=index, _targets=targets, _votes=votes, **chosen)
 
@@ -92,7 +108,9 @@ class KNNRegressor(Neighbours, Regressor):
             stored_array(fitted["targets"], (len(training.rows), layout.n_targets)),
             training.indexed(chosen["n_neighbors_"]),
         )
-        self._become(training, values, index, Ballots.of_values(index, values, training.weights), layout, chosen)
+        self._set_state(
+            training, values, index, NeighborTargets.of_values(index, values, training.weights), layout, chosen
+        )
 
 
 class _Targets:
@@ -119,13 +137,13 @@ class _QuantileScorer(NeighbourScorer):
 
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         for near in self.index.around(rows, self.votes.k, self.votes.by_distance, workspace):
-            self._pick(near.places, near.shares, near.used, near.rows, block)
+            self._pick(near.indices, near.vote_weights, near.used, near.rows, block)
             if (alone := near.rows[near.used == 0]).size:  # with no neighbour, every row has the same say
                 count = self.index.masses.size
                 self._pick(np.arange(count)[None], np.ones((1, count)), np.array([count]), alone, block)
                 block[:, alone] = block[:, alone[:1]]
 
-    def _pick(self, places: Array, shares: Array, used: Array, rows: Array, block: Array) -> None:
+    def _pick(self, indices: Array, vote_weights: Array, used: Array, rows: Array, block: Array) -> None:
         for target, table in enumerate(self.ranked):
             out = block[target * self.levels.size :]
-            pick_quantiles((places, shares, used, rows), self.index.members[0], table, self.levels, out)
+            pick_quantiles((indices, vote_weights, used, rows), self.index.members[0], table, self.levels, out)

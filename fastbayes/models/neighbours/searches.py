@@ -1,4 +1,4 @@
-"""The ways of finding a batch of queries' nearest points. All give the same distances, bit for bit."""
+"""Nearest-neighbour search by k-d tree or brute force. All give the same distances, bit for bit."""
 
 import math
 from collections.abc import Callable
@@ -26,8 +26,8 @@ class Search(Protocol):
     cost: int  # of one query, in multiply-adds
     batch: int  # the queries to take at once
 
-    def run(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> None:
-        """Fill `found` and `places` as `_kernels.nearest` describes."""
+    def run(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> None:
+        """Fill `found` and `indices` as `_kernels.nearest` describes."""
 
 
 def _in_columns(points: Array, order: Array) -> Array:
@@ -73,8 +73,8 @@ class Tree:
         tree.fit_boxes(self.columns, self.nodes, self.boxes)
         self.cost = 8_000
 
-    def run(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> None:
-        self._scanned(queries, k, slack, found, places, space)
+    def run(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> None:
+        self._scanned(queries, k, slack, found, indices, space)
 
     def visiting_order(self, queries: Array) -> Array:
         """Near queries one after another find their points still in the cache."""
@@ -98,23 +98,23 @@ class Tree:
         spacings = (volumes / (nodes[:, 1] - nodes[:, 0]) / ball) ** ((2 - self.manhattan) / width)
         return np.where((spacings > 0) & (spacings < 1e250) & (width <= NARROW), spacings, np.inf)
 
-    def _scanned(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> int:
+    def _scanned(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> int:
         query, stack = np.zeros((2, self.boxes.shape[1] // 2)), space.array("stack", (6, _LONGEST_LIST), FLOAT64)
         leaves = self._leaves(queries)
         # A ball that is likely to hold k points spares keeping them in order on the way.
         guesses = self._spacings.take(leaves) * (1.45 * k + 6) ** ((2 - self.manhattan) / len(self.columns))
         layout = self.columns, self.nodes, self.parents, self.boxes
         return tree.search_tree(
-            queries, leaves, layout, guesses, (self.manhattan, k, slack), (query, stack), found, places
+            queries, leaves, layout, guesses, (self.manhattan, k, slack), (query, stack), found, indices
         )
 
     def share_scanned(self, k: int) -> float:
         """The share of the points that a query looks at, judged on some of the points themselves. It sets `cost`."""
         count, width = self.order.size, len(self.columns)
         queries = np.ascontiguousarray(self.columns[:, : count : -(-count // _PROBES)].T)
-        found, places = np.empty((len(queries), k + 4)), np.empty((len(queries), k + 4), np.int64)
+        found, indices = np.empty((len(queries), k + 4)), np.empty((len(queries), k + 4), np.int64)
         with borrow() as space:
-            scanned = self._scanned(queries, k + 1, 1.0, found, places, space) / len(queries)
+            scanned = self._scanned(queries, k + 1, 1.0, found, indices, space) / len(queries)
         self.cost += int(8 * scanned * width)
         self.batch = min(max(MOST_PER_CALL // self.cost, 1), self.batch)
         return scanned / count
@@ -149,21 +149,21 @@ class Scan:
             (self.order[t * lanes : (t + step) * lanes], self.tiles[t * lines : (t + step) * lines]) for t in starts
         ]
 
-    def run(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> None:
+    def run(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> None:
         count, width = queries.shape
         packed = space.array("packed", (-(-count // PANEL) * (width + 1), PANEL), FLOAT32)
         row, lengths = space.array("row", (width,), FLOAT64), space.array("lengths", (count,), FLOAT64)
         spill = space.array("spill", (PANEL, self.tiles.shape[1]), FLOAT32)
-        scan.begin_scan(queries, self.centre, self.scale, self.manhattan, k, row, (packed, lengths), found, places)
+        scan.begin_scan(queries, self.centre, self.scale, self.manhattan, k, row, (packed, lengths), found, indices)
         spans = self._spans(2 * MOST_PER_CALL // count)
         for number, (order, tiles) in enumerate(spans, 1):
             stored, wanted = (self.points, order, tiles), (self.manhattan, k, slack)
             scan.scan(
-                queries, stored, self.scale, wanted, number == len(spans), (packed, lengths), spill, found, places
+                queries, stored, self.scale, wanted, number == len(spans), (packed, lengths), spill, found, indices
             )
 
 
-class GapScan:
+class MissingScan:
     """For Euclidean or Manhattan distances over the columns that both rows show."""
 
     def __init__(self, points: Array, manhattan: bool) -> None:
@@ -172,10 +172,10 @@ class GapScan:
         self.columns, self.cost = _in_columns(points, self.order), 5 * points.size
         self.batch = min(max(MOST_PER_CALL // self.cost, 4), 256)
 
-    def run(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> None:
+    def run(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> None:
         spill = space.array("gap spill", (1, lane_count(FLOAT64)), FLOAT64)
-        tree.search_with_gaps(queries, self.columns, self.count, self.manhattan, k, slack, spill, found, places)
-        places[:, :-1] = self.order.take(places[:, :-1], mode="clip")
+        tree.search_with_missing(queries, self.columns, self.count, self.manhattan, k, slack, spill, found, indices)
+        indices[:, :-1] = self.order.take(indices[:, :-1], mode="clip")
 
 
 class OneByOne:
@@ -186,6 +186,6 @@ class OneByOne:
     def __init__(self, distances: Callable[[Array], Array], cost: int) -> None:
         self.distances, self.cost = distances, cost
 
-    def run(self, queries: Array, k: int, slack: float, found: Array, places: Array, space: Workspace) -> None:
+    def run(self, queries: Array, k: int, slack: float, found: Array, indices: Array, space: Workspace) -> None:
         for q, query in enumerate(queries):
-            from_distances(self.distances(query), k, slack, found[q : q + 1], places[q : q + 1])
+            from_distances(self.distances(query), k, slack, found[q : q + 1], indices[q : q + 1])

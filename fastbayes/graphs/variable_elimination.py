@@ -1,4 +1,4 @@
-"""Compiling a question about a network into the steps of `_kernels.circuits`.
+"""Variable elimination, compiled into the steps of `_kernels.circuits`.
 
 Variables are summed out two tables at a time, which gives a binary junction tree whose cliques are never stored.
 The pass back down the same tree gives every marginal.
@@ -62,8 +62,8 @@ class Circuit:
         for contraction in self._contractions:
             self._lay_out(*contraction)
         for node, end in zip(marginals, self.ends, strict=False):
-            places = self._places(node.scope, strides_of([factors.sizes[v] for v in node.scope])) + end
-            self._step(EMIT, node, [(place, 0) for place in places.tolist()])
+            indices = self._offsets_of(node.scope, strides_of([factors.sizes[v] for v in node.scope])) + end
+            self._step(EMIT, node, [(position, 0) for position in indices.tolist()])
         self.steps, self.offsets = np.array(self._steps, INT64), np.array(self._offsets, INT64)
         self.emits_all = all(self.counts[v] == factors.sizes[v] for scope in question.targets for v in scope)
         self.used = np.array(self.used, INT64)
@@ -84,7 +84,7 @@ class Circuit:
         self._steps.append(step + [0] * (8 - len(step)))
         return node
 
-    def _places(self, scope: Scope, strides: Sequence[int]) -> Array:
+    def _offsets_of(self, scope: Scope, strides: Sequence[int]) -> Array:
         return flat_offsets([self.states[v] for v in scope], strides)
 
     def _ones(self, scope: Scope) -> Node:
@@ -92,8 +92,10 @@ class Circuit:
 
     def _table(self, f: int, scope: Scope) -> Node:
         strides = dict(zip(self.factors.scopes[f], strides_of(self.factors.logs[f].shape), strict=True))
-        places = self._places(scope, [strides.pop(v) for v in scope]) + self.factors.starts[f]
-        return self._step(GATHER, self._node(scope), list(strides.items()), [(place, 0) for place in places.tolist()])
+        indices = self._offsets_of(scope, [strides.pop(v) for v in scope]) + self.factors.starts[f]
+        return self._step(
+            GATHER, self._node(scope), list(strides.items()), [(position, 0) for position in indices.tolist()]
+        )
 
     def _evidence(self) -> list[Node]:
         nodes, column = [], len(self.counts)
@@ -111,17 +113,17 @@ class Circuit:
 
     def _sum_out(self, nodes: list[Node], order: list[int]) -> Node:
         """Each table waits in the bucket of its first variable to go. The last bucket holds the numbers."""
-        rank = {v: place for place, v in enumerate(order)}
+        rank = {v: position for position, v in enumerate(order)}
         buckets: list[list[Node]] = [[] for _ in range(len(order) + 1)]
         for node in nodes:
             buckets[min((rank[v] for v in node.scope), default=-1)].append(node)
-        for place, bucket in enumerate(buckets):
+        for position, bucket in enumerate(buckets):
             bucket.sort(key=lambda node: self.size(node.scope))
             product, *others = bucket if len(bucket) > 1 else [self._one, *(bucket or [self._one])]
             for count, other in enumerate(others, 1):
-                kept = {v for v in (*product.scope, *other.scope) if count < len(others) or rank[v] != place}
+                kept = {v for v in (*product.scope, *other.scope) if count < len(others) or rank[v] != position}
                 product = self._contract(product, other, tuple(sorted(kept, key=rank.__getitem__, reverse=True)), True)
-            if place < len(order):
+            if position < len(order):
                 buckets[rank[product.scope[-1]] if product.scope else -1].append(product)
         return product
 
@@ -150,8 +152,8 @@ class Circuit:
         ranges = []
         for scope, origin in ((out.scope, (a.line, b.line)), (summed, (0, 0))):
             outer, inner, most = [origin], [(0, 0)], max(_INNER, math.isqrt(self.size(scope)))
-            for place, v in enumerate(scope):
-                offsets = inner if self.size(scope[place:]) <= most or v == scope[-1] else outer
+            for position, v in enumerate(scope):
+                offsets = inner if self.size(scope[position:]) <= most or v == scope[-1] else outer
                 s, t = left.get(v, 0), right.get(v, 0)
                 offsets[:] = [(i + k * s, j + k * t) for i, j in offsets for k in range(self.counts[v])]
             ranges += [outer, inner]

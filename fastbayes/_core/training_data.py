@@ -40,21 +40,21 @@ class Batch(NamedTuple):
     def changed(self, change: Callable[["Batch"], "Batch"]) -> "Batch":
         return change(self)
 
-    def take(self, places: Array) -> tuple[Array, Array]:
-        """The rows at these ascending places, and their weights."""
-        rows = Picked(self.table, places).read(0, places.size, FLOAT64)
-        return rows, np.ones(places.size) if self.weights is None else self.weights[places]
+    def take(self, indices: Array) -> tuple[Array, Array]:
+        """The rows at these ascending indices, and their weights."""
+        rows = Picked(self.table, indices).read(0, indices.size, FLOAT64)
+        return rows, np.ones(indices.size) if self.weights is None else self.weights[indices]
 
 
 class Scattered:
     """Batches that stay on the workers. `table` has only their shape and names."""
 
     def __init__(self, batches: list[Any]) -> None:
-        outlines = lazy.computed([lazy.task(_outline, *each) for each in enumerate(batches)])
-        self.batches = {number: batch for number, batch in enumerate(batches) if outlines[number][0]}
-        self.starts = np.cumsum([0, *(outlines[number][0] for number in self.batches)])
-        self.table = Table((int(self.starts[-1]), outlines[0][2]), FLOAT64, outlines[0][3], "X")
-        self.weight, self._all = float(sum(outline[1] for outline in outlines)), batches
+        summaries = lazy.computed([lazy.task(_summary, *each) for each in enumerate(batches)])
+        self.batches = {number: batch for number, batch in enumerate(batches) if summaries[number][0]}
+        self.starts = np.cumsum([0, *(summaries[number][0] for number in self.batches)])
+        self.table = Table((int(self.starts[-1]), summaries[0][2]), FLOAT64, summaries[0][3], "X")
+        self.weight, self._all = float(sum(metadata[1] for metadata in summaries)), batches
 
     def total(self, measure: Callable[[Batch], Term], add: Callable[[Term, Term], Term] = add_each) -> Term:
         return lazy.total(self.batches, measure, add)
@@ -62,17 +62,19 @@ class Scattered:
     def changed(self, change: Callable[[Batch], Batch]) -> "Scattered":
         return Scattered([lazy.task(change, *each) for each in enumerate(self._all)])
 
-    def take(self, places: Array) -> tuple[Array, Array]:
-        cuts = np.split(places, np.searchsorted(places, self.starts[1:-1]))
+    def take(self, indices: Array) -> tuple[Array, Array]:
+        cuts = np.split(indices, np.searchsorted(indices, self.starts[1:-1]))
         spans = zip(self.batches.items(), cuts, self.starts, strict=False)
-        found = lazy.computed([lazy.task(Batch.take, *each, own - start) for each, own, start in spans if own.size])
+        found = lazy.computed(
+            [lazy.task(Batch.take, *each, within - start) for each, within, start in spans if within.size]
+        )
         return np.vstack([rows for rows, _ in found]), np.concatenate([weights for _, weights in found])
 
 
 Data = Batch | Scattered
 
 
-def _outline(batch: Batch) -> tuple[Any, ...]:
+def _summary(batch: Batch) -> tuple[Any, ...]:
     return batch.table.n_rows, batch.weight, batch.table.n_columns, batch.table.names
 
 

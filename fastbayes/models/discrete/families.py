@@ -82,8 +82,8 @@ class Normal(Factor):
 
 
 class Categorical(Factor):
-    def __init__(self, sizes: Array, chances: Array) -> None:
-        self.forest, self.has_zeros = Forest.of_roots(sizes, chances), not chances.all()
+    def __init__(self, sizes: Array, probabilities: Array) -> None:
+        self.forest, self.has_zeros = Forest.of_roots(sizes, probabilities), not probabilities.all()
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         return ForestScorer([self.forest], log_weights, purpose, self.unseen)
@@ -101,19 +101,22 @@ class Categorical(Factor):
         return 0.0, second - logs[starts], logs[starts]
 
     def log_overlap(self, i: int, j: int, beta: float) -> float:
-        slots, terms = Slots(self.forest.sizes), self.forest.chances[i] ** beta * self.forest.chances[j] ** (1 - beta)
-        terms[slots.gaps] = slots.sizes == 0
+        slots, terms = (
+            Slots(self.forest.sizes),
+            self.forest.probabilities[i] ** beta * self.forest.probabilities[j] ** (1 - beta),
+        )
+        terms[slots.missing] = slots.sizes == 0
         return float(log_of(np.add.reduceat(terms, slots.starts)).sum())
 
     def outcomes(self) -> list[range]:
         return [range(size) for size in self.forest.sizes.tolist()]
 
     def log_table(self) -> float:
-        return float(np.log(self.forest.chances).sum())
+        return float(np.log(self.forest.probabilities).sum())
 
     @property
     def _scored(self) -> Array:
-        return self.forest.chances
+        return self.forest.probabilities
 
 
 class Bernoulli(Categorical):
@@ -129,18 +132,18 @@ class Bernoulli(Categorical):
 
     @cached_property
     def forest(self) -> Forest:  # type: ignore[override]
-        chances = np.stack([1 - self.means, self.means, np.ones_like(self.means)], axis=2)
-        return Forest.of_roots(np.full(self.means.shape[1], 2), chances.reshape(len(chances), -1))
+        probabilities = np.stack([1 - self.means, self.means, np.ones_like(self.means)], axis=2)
+        return Forest.of_roots(np.full(self.means.shape[1], 2), probabilities.reshape(len(probabilities), -1))
 
     @cached_property
     def _scored(self) -> Array:
         """A value that no class allows was never seen, and so favours none."""
-        chances = self.forest.chances
-        return np.where(chances.any(axis=0), chances, self.unseen)
+        probabilities = self.forest.probabilities
+        return np.where(probabilities.any(axis=0), probabilities, self.unseen)
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         def tables() -> Scorer:
-            return ForestScorer([self.forest._replace(chances=self._scored)], log_weights, purpose, self.unseen)
+            return ForestScorer([self.forest._replace(probabilities=self._scored)], log_weights, purpose, self.unseen)
 
         return BernoulliScorer(self.means, log_weights, self.unseen, cache(tables))
 

@@ -1,4 +1,4 @@
-"""Maximum likelihood from rows with gaps, by EM, for full and shared covariance."""
+"""Maximum likelihood from rows with missing cells, by EM, for full and shared covariance."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,28 +9,28 @@ import numpy as np
 
 from fastbayes._core.covariance import DenseCovariances
 from fastbayes._core.covariance_types import CovarianceType
-from fastbayes._core.data import Batch, Data
 from fastbayes._core.em import Limits, Outcome, best_of
 from fastbayes._core.moments import Moments, collect, ratio
+from fastbayes._core.training_data import Batch, Data
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.estimation import Borrowers, GaussianEstimate, estimate
+from fastbayes.models.gaussian.estimation import GaussianEstimate, Regularized, estimate
 
 
-def fit_with_gaps(
+def fit_with_missing(
     data: Data, observed: Moments, structure: CovarianceType, limits: Limits
 ) -> Outcome[tuple[Moments, GaussianEstimate]]:
     """The expected moments of the complete rows, and the estimate from them, starting from the `observed` columns."""
     classes = len(observed.means)
     start = _independent_columns(observed, structure)
     first = estimate(start, structure, 0)
-    # Filled-in gaps hide that a class has too few rows to span the space, so that is counted beforehand.
+    # Filled-in missing cells hide that a class has too few rows to span the space, so that is counted beforehand.
     subspace = first.covariances.subspace
     unseen = (observed.counts == 0) & (subspace.spread > 0)
     shown = ratio(observed.counts.min(axis=1, initial=np.inf, where=observed.counts > 0), observed.weights)
     rows_shown = shown * np.maximum(observed.weights, data.total(partial(_weighted_rows, classes=classes)))
-    thin = Borrowers(~(rows_shown > subspace.rank + 0.5), False)
+    thin = Regularized(~(rows_shown > subspace.rank + 0.5), False)
 
     def step(state: tuple[Moments, GaussianEstimate]) -> tuple[tuple[Moments, GaussianEstimate], float]:
         fitted = state[1]
@@ -41,13 +41,13 @@ def fit_with_gaps(
             _lend_columns(scatter, moments.weights, unseen, subspace.unit)
         moments = replace(moments, means=np.where(unseen, start.means, moments.means), scatter=scatter)
         # Once singular, always borrowing, or EM would swing between the two; unless a redundancy explains it.
-        forced = Borrowers(fitted.borrowers.classes | thin.classes, fitted.borrowers.pooled)
+        forced = Regularized(fitted.regularized_ones.classes | thin.classes, fitted.regularized_ones.pooled)
         following = estimate(moments, structure, 0, forced=forced)
         if following.covariances.subspace.rank != subspace.rank:
             following = estimate(moments, structure, 0, forced=thin)
         log_roots = fitted.covariances.log_determinants / 2 * observed.weights
-        gap_units = (observed.weights[:, None] - observed.counts).sum(axis=0) @ np.log(subspace.unit)
-        return (moments, following), (log_likelihood - log_roots.sum() + gap_units) / observed.weights.sum()
+        missing_units = (observed.weights[:, None] - observed.counts).sum(axis=0) @ np.log(subspace.unit)
+        return (moments, following), (log_likelihood - log_roots.sum() + missing_units) / observed.weights.sum()
 
     state = start, estimate(start, structure, 0, forced=thin)
     return best_of(step, [state], limits, "EM for the missing cells")
@@ -59,18 +59,27 @@ def _weighted_rows(batch: Batch, classes: int) -> Array:
 
 
 def _expected(batch: Batch, gaussians: Gaussians, structure: CovarianceType) -> tuple[Moments, Array, float]:
-    """The moments of the completed rows, the doubt about their gaps, and their log-likelihood but for constants."""
-    (table, codes, weights), doubts, totals = batch, defaultdict[int, Any](float), defaultdict[int, float](float)
+    """The moments of the completed rows, the doubt about their missing cells, and their log-likelihood but for
+    constants."""
+    (table, codes, weights), conditional_scatter, totals = (
+        batch,
+        defaultdict[int, Any](float),
+        defaultdict[int, float](float),
+    )
 
     def complete(part: int, rows: Array, span: slice) -> Array:
         completion = completed(gaussians, rows, codes[span].copy(), None if weights is None else weights[span])
         totals[part] += completion.log_likelihood
-        doubts[part] += completion.spread
+        conditional_scatter[part] += completion.spread
         return completion.rows
 
     moments = collect(table, codes, weights, gaussians.classes, structure, complete)
     parts = sorted(totals)
-    return moments, np.sum([doubts[part] for part in parts], axis=0), float(np.sum([totals[part] for part in parts]))
+    return (
+        moments,
+        np.sum([conditional_scatter[part] for part in parts], axis=0),
+        float(np.sum([totals[part] for part in parts])),
+    )
 
 
 def _lend_columns(scatter: Array, weights: Array, unseen: Array, unit: Array) -> None:
@@ -79,10 +88,10 @@ def _lend_columns(scatter: Array, weights: Array, unseen: Array, unit: Array) ->
     scaled = scatter / units
     for k in np.flatnonzero(unseen.any(axis=1)):
         lacking = unseen[k]
-        lenders = ~unseen[:, lacking].any(axis=1)
-        if not lenders.any():
-            lenders = ~unseen[:, lacking].all(axis=1)
-        pooled = scaled[lenders].sum(axis=0) * (weights[k] / weights[lenders].sum())
+        shrinkage_targets = ~unseen[:, lacking].any(axis=1)
+        if not shrinkage_targets.any():
+            shrinkage_targets = ~unseen[:, lacking].all(axis=1)
+        pooled = scaled[shrinkage_targets].sum(axis=0) * (weights[k] / weights[shrinkage_targets].sum())
         mapping = np.diag(1.0 - lacking)
         slopes = np.linalg.lstsq(pooled[np.ix_(~lacking, ~lacking)], pooled[np.ix_(~lacking, lacking)], rcond=1e-12)[0]
         mapping[np.ix_(lacking, ~lacking)] = slopes.T

@@ -1,4 +1,4 @@
-"""Scores for the rows that the vector kernels pass on: those with gaps, and those too far out to square."""
+"""Scores for the rows that the vector kernels pass on: those with missing cells, and those too far out to square."""
 
 import numpy as np
 from scipy.special import logsumexp
@@ -12,14 +12,14 @@ _LOWEST = np.finfo(np.float64).min / 4  # scores stay finite, and so do their di
 
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")
-def careful_scores(gaussians: Gaussians, rows: Array, log_weights: Array, purpose: Purpose) -> Array:
+def fallback_scores(gaussians: Gaussians, rows: Array, log_weights: Array, purpose: Purpose) -> Array:
     """(classes, rows) scores, for any finite or missing cells."""
     tails = gaussians.tails
     deviations, scales = rescaled(gaussians, rows)
     if tails is not None and tails.by_column and purpose is not Purpose.DISTANCE:
         densities, typical = _column_tails(gaussians, tails, deviations, scales)
         return _weighted(densities, densities, typical, log_weights, purpose)
-    distances = gaussians.covariances.careful_distances(deviations, scales, gaussians.offsets)
+    distances = gaussians.covariances.fallback_distances(deviations, scales, gaussians.offsets)
     return scores_of_distances(gaussians, distances, deviations, scales, log_weights, purpose)
 
 
@@ -27,15 +27,15 @@ def careful_scores(gaussians: Gaussians, rows: Array, log_weights: Array, purpos
 def scores_of_distances(
     gaussians: Gaussians, distances: Array, deviations: Array, scales: Array, log_weights: Array, purpose: Purpose
 ) -> Array:
-    """From the four tables of `_kernels.gaps`."""
+    """From the four tables of `_kernels.missing_cells`."""
     (lead, rest, log_volume, lost), tails, subspace = distances, gaussians.tails, gaussians.subspace
     present = subspace.rank - lost
     lead, rest = np.where(present > 0, lead, 0.0), np.where(present > 0, rest, 0.0)
     reduced = np.maximum(scales * lead + rest, 0.0)  # the squared distance over the scale
     if purpose is Purpose.DISTANCE:
         return -scales * reduced
-    if (gaps := np.isnan(deviations)).any():
-        log_volume -= np.einsum("ij,j->i", gaps, np.log(subspace.unit))
+    if (missing := np.isnan(deviations)).any():
+        log_volume -= np.einsum("ij,j->i", missing, np.log(subspace.unit))
     log_roots = np.where(present > 0, gaussians.covariances.log_determinants[:, None] / 2 + log_volume, 0.0)
     peaks = gaussians.log_normalisers[:, None]
     if tails is not None:
@@ -77,14 +77,14 @@ def _column_tails(gaussians: Gaussians, tails: Tails, deviations: Array, scales:
     gains = np.sqrt(np.broadcast_to(gaussians.covariances.precision_diagonals(), gaussians.means.shape))[:, varying]
     peaks = tails.log_normalisers(1)[:, varying] + np.log(gains)
     deviations = deviations[:, varying] * gaussians.subspace.unit[varying]
-    gaps = np.isnan(deviations)
+    missing = np.isnan(deviations)
     densities, typical = np.empty((2, gaussians.classes, len(deviations)))
     for k in range(gaussians.classes):
         z = deviations * gains[k] + gaussians.offsets[k, varying] / scales[:, None]
-        log_squares = np.where(gaps, 0.0, 2 * (np.log(np.abs(z)) + np.log(scales)[:, None]))
+        log_squares = np.where(missing, 0.0, 2 * (np.log(np.abs(z)) + np.log(scales)[:, None]))
         falls = np.logaddexp(0.0, log_squares + np.log(tails.gains[k, varying]))
         cells = peaks[k] - (tails.dof[k, varying] + 1) / 2 * falls
-        densities[k], typical[k] = cells.sum(axis=1, where=~gaps), cells.sum(axis=1)
+        densities[k], typical[k] = cells.sum(axis=1, where=~missing), cells.sum(axis=1)
     return densities, typical
 
 

@@ -15,9 +15,9 @@ from fastbayes._core.priors import log_of
 from fastbayes._core.quasi import QuasiRandom
 from fastbayes._runtime.arrays import Array
 from fastbayes._runtime.threads import run_tasks
+from fastbayes.analysis.importance_sampling import Draws, Proposal, propose
 from fastbayes.analysis.problem import Problem
-from fastbayes.analysis.proposals import Draws, Proposal, propose
-from fastbayes.analysis.results import Tally
+from fastbayes.analysis.results import ConfusionEstimate
 
 REPLICATES = 16
 # Student's t at 97.5% coverage, not 95%: stopping when the spread looks small makes it look smaller than it is.
@@ -74,10 +74,10 @@ def spread(means: Array) -> Array:
 
 def sampled_cost(problem: Problem, policy: Policy, costs: Array, budget: Budget) -> tuple[float, float, str]:
     """The mean of non-negative costs[true class, action]: its log, the log of its uncertainty, and the method."""
-    shares = problem.truth.priors
-    proposal = propose(problem, policy, shares, costs)
+    class_weights = problem.truth.priors
+    proposal = propose(problem, policy, class_weights, costs)
     replicates = Replicates(proposal, problem.truth.n_columns, budget.random_state, problem.most_threads)
-    log_costs = log_of(costs * shares[:, None]) - proposal.log_scale
+    log_costs = log_of(costs * class_weights[:, None]) - proposal.log_scale
     sums, largest = np.zeros((REPLICATES, 4)), np.zeros(REPLICATES)
 
     def consume(r: int, batch: Draws) -> None:
@@ -115,15 +115,15 @@ def by_action(weights: Array, actions: Array, count: int) -> Array:
     return np.array([np.bincount(actions, line, count) for line in weights])
 
 
-def replicated_tally(tables: Array, unseen: float, method: str) -> Tally:
+def replicated_confusion(tables: Array, unseen: float, method: str) -> ConfusionEstimate:
     """From each replicate's own table."""
     mean = tables.mean(axis=0)
     largest = np.arange(mean.shape[1]) == mean.argmax(axis=1)[:, None]
     tables = np.where(largest, 1 - tables.sum(axis=2, where=~largest, keepdims=True), tables)
-    return Tally.completed(mean, mean, method)._replace(uncertainty=np.hypot(spread(tables), unseen))
+    return ConfusionEstimate.completed(mean, mean, method)._replace(uncertainty=np.hypot(spread(tables), unseen))
 
 
-def sampled_tally(problem: Problem, policy: Policy, budget: Budget) -> Tally:
+def sampled_confusion(problem: Problem, policy: Policy, budget: Budget) -> ConfusionEstimate:
     """Until each entry's uncertainty is within the tolerance of the sum of all entries but each row's largest."""
     proposal, classes = confusion_proposal(problem, policy), problem.truth.classes.size
     replicates = Replicates(proposal, problem.truth.n_columns, budget.random_state, problem.most_threads)
@@ -133,15 +133,15 @@ def sampled_tally(problem: Problem, policy: Policy, budget: Budget) -> Tally:
         actions, _ = problem.actions(policy, batch.rows, batch.densities)
         sums[r] += by_action(np.exp(batch.densities - batch.log_proposal), actions, policy.n_actions)
 
-    def result() -> Tally:
+    def result() -> ConfusionEstimate:
         unseen = classes * math.exp(proposal.log_scale) * proposal.unseen(REPLICATES * replicates.count, 1.0)
-        return replicated_tally(sums / replicates.count, unseen, proposal.method)
+        return replicated_confusion(sums / replicates.count, unseen, proposal.method)
 
     def shortfall() -> float:
-        tally = result()
-        return float(tally.uncertainty.max() / (np.sort(tally.matrix, axis=1)[:, :-1].sum() + 1e-300))
+        confusion = result()
+        return float(confusion.uncertainty.max() / (np.sort(confusion.matrix, axis=1)[:, :-1].sum() + 1e-300))
 
     if policy.n_actions == 1:
-        return Tally(np.zeros((classes, 1)), np.zeros((classes, 1)), "one action")
+        return ConfusionEstimate(np.zeros((classes, 1)), np.zeros((classes, 1)), "one action")
     replicates.refine(budget, consume, shortfall)
     return result()

@@ -1,25 +1,25 @@
-"""Classes that are mixtures of parts."""
+"""Classes that are mixtures of Gaussian components."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbayes._core.blocks import Densities, Purpose, Scorer
-from fastbayes._kernels.decisions import merge_parts
+from fastbayes._kernels.decisions import segment_logsumexp
 from fastbayes._runtime.arrays import Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.gaussian.densities import Gaussians
 
 
-class GaussianParts(NamedTuple):
-    """Part u has the weight exp(log_shares[u]) in the class owners[u]. Owners ascend, and skip no class."""
+class MixtureComponents(NamedTuple):
+    """Part u has the weight exp(log_component_weights[u]) in the class owners[u]. Owners ascend, and skip no class."""
 
     gaussians: Gaussians
     owners: Array
-    log_shares: Array
+    log_component_weights: Array
 
     @classmethod
-    def one_each(cls, gaussians: Gaussians) -> "GaussianParts":
+    def one_each(cls, gaussians: Gaussians) -> "MixtureComponents":
         return cls(gaussians, np.arange(gaussians.classes), np.zeros(gaussians.classes))
 
     def merged(self, densities: Densities) -> Densities:
@@ -28,12 +28,12 @@ class GaussianParts(NamedTuple):
 
 
 class _Merged(NamedTuple):
-    parts: GaussianParts
+    parts: MixtureComponents
     densities: Densities
 
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer:
         owners = self.parts.owners
-        inner = self.densities.scorer(dtype, log_weights[owners] + self.parts.log_shares, purpose)
+        inner = self.densities.scorer(dtype, log_weights[owners] + self.parts.log_component_weights, purpose)
         return MergingScorer(inner, np.cumsum(np.bincount(owners), dtype=np.int64))
 
 
@@ -45,4 +45,4 @@ class MergingScorer(Scorer):
     def fill(self, rows: Array, block: Array, workspace: Workspace) -> None:
         parts = workspace.array("parts", (self.inner.lines, block.shape[1]), self.dtype)
         self.inner.fill(rows, parts, workspace)
-        merge_parts[self.dtype](parts, self.ends, len(rows), block)
+        segment_logsumexp[self.dtype](parts, self.ends, len(rows), block)

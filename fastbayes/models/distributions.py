@@ -65,11 +65,11 @@ class Marginal:
 
     def log_density(self, rows: Array) -> Array:
         """For (n, columns) rows, in which NaN is integrated out."""
-        gaps = np.isnan(rows)
-        if not gaps.any():
+        missing = np.isnan(rows)
+        if not missing.any():
             return self._evaluate(self.function, rows)
         result = np.zeros(len(rows))
-        patterns, which = np.unique(gaps, axis=0, return_inverse=True)
+        patterns, which = np.unique(missing, axis=0, return_inverse=True)
         for number, pattern in enumerate(patterns):
             picked = np.flatnonzero(which == number)
             if pattern.any() and not pattern.all() and not hasattr(self.given, "marginal"):

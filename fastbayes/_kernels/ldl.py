@@ -23,15 +23,15 @@ def factor(work: Array, size: int, rows: int, like: Vector) -> Vector:
     """
     scaled, log_determinant, product = work.shape[0] - size, splat(like, 0.0), splat(like, 1.0)
     for j in range(size):
-        own = row_start(j)
-        diagonal = pivot = load_like(work, own + j, 0, like)
+        row = row_start(j)
+        diagonal = pivot = load_like(work, row + j, 0, like)
         for p in range(j):
-            value = load_like(work, own + p, 0, like)
+            value = load_like(work, row + p, 0, like)
             multiplier = 0.0 - value * load_like(work, row_start(p) + p, 0, like)
             store(work, scaled + p, 0, multiplier)
             pivot = fma(value, multiplier, pivot)
         usable = pivot > diagonal * _FLAT
-        store(work, own + j, 0, select(usable, 1.0 / pivot, 0.0))
+        store(work, row + j, 0, select(usable, 1.0 / pivot, 0.0))
         product = product * select(usable, pivot, 1.0)
         if j % 4 == 3 or j == size - 1:  # one log for four pivots
             log_determinant, product = log_determinant + log(product), splat(like, 1.0)

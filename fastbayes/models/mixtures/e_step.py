@@ -7,14 +7,14 @@ import numpy as np
 from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.scheduler import Reduction
 from fastbayes._input.table import Table
-from fastbayes._kernels.components import add_shared_products, add_shared_squares
+from fastbayes._kernels.components import add_weighted_products, add_weighted_squares
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace, lane_count, round_up
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians
 
 _BATCH_ROWS = 256
-_NEGLIGIBLE_SHARE = 1e-20
+_NEGLIGIBLE_RESPONSIBILITY = 1e-20
 _CANCELLED = 1e-11
 
 
@@ -24,12 +24,12 @@ Responsibilities = Callable[[Array, slice, Workspace], tuple[Array, float]]
 
 
 def expected_moments(
-    table: Table, gaussians: Gaussians, gappy: bool, responsibilities: Responsibilities
+    table: Table, gaussians: Gaussians, has_missing: bool, responsibilities: Responsibilities
 ) -> tuple[Moments, float]:
     """The expected moments of each Gaussian's share of the rows, and the log-likelihood."""
     count, size = gaussians.classes, gaussians.classes * gaussians.covariances.values[0].size
     reduction = Reduction(table, 2 * size + 100 * count + 72 * gaussians.columns, count + 8, 8 * size)
-    sums, logs = [_Sums(gaussians, gappy) for _ in range(reduction.parts)], np.zeros(reduction.parts)
+    sums, logs = [_Sums(gaussians, has_missing) for _ in range(reduction.parts)], np.zeros(reduction.parts)
 
     def add(part: int, rows: Array, span: slice, space: Workspace) -> None:
         weights, log_likelihood = responsibilities(rows, span, space)
@@ -43,23 +43,25 @@ def expected_moments(
 class _Sums:
     """Sums of deviations from the present means, which lie near the next ones, so that no digits cancel."""
 
-    def __init__(self, gaussians: Gaussians, gappy: bool) -> None:
+    def __init__(self, gaussians: Gaussians, has_missing: bool) -> None:
         count, d = gaussians.means.shape
-        self.gaussians, self.gappy, self.dense = gaussians, gappy, gaussians.covariances.dense
+        self.gaussians, self.has_missing, self.dense = gaussians, has_missing, gaussians.covariances.dense
         self.means, self.zeros, height = np.ascontiguousarray(gaussians.means), np.zeros((1, d)), round_up(d, 2)
         self.weights, self.sums = np.zeros(count), np.zeros((3, count, d))
         self.scatter = np.zeros((count, height, height) if self.dense else 0)
 
-    def add(self, rows: Array, shares: Array, space: Workspace) -> None:
-        """Row i counts for Gaussian k with the weight shares[k, i]. The shares may be overwritten."""
+    def add(self, rows: Array, responsibilities: Array, space: Workspace) -> None:
+        """Row i counts for Gaussian k with the weight responsibilities[k, i]. The shares may be overwritten."""
         if not self.dense:
-            add_shared_squares(rows, shares, self.means, self.zeros, self._lines("batch", 1, space), self.sums)
-            self.weights += shares.sum(axis=1)
+            add_weighted_squares(
+                rows, responsibilities, self.means, self.zeros, self._lines("batch", 1, space), self.sums
+            )
+            self.weights += responsibilities.sum(axis=1)
             return
-        if self.gappy and (places := np.flatnonzero(np.isnan(rows).any(axis=1))).size:
-            self._add_incomplete(rows[places], shares[:, places], space)
-            shares[:, places] = 0.0
-        self._add_products(rows, shares, self.means, self.sums, self.scatter, space)
+        if self.has_missing and (indices := np.flatnonzero(np.isnan(rows).any(axis=1))).size:
+            self._add_incomplete(rows[indices], responsibilities[:, indices], space)
+            responsibilities[:, indices] = 0.0
+        self._add_products(rows, responsibilities, self.means, self.sums, self.scatter, space)
 
     @staticmethod
     def total(parts: list["_Sums"]) -> Moments:
@@ -88,17 +90,19 @@ class _Sums:
         return space.array(f"shared {name}", (self.zeros.size + spare, _BATCH_ROWS + lane_count(FLOAT64)), FLOAT64)
 
     def _add_products(
-        self, rows: Array, shares: Array, means: Array, sums: Array, scatter: Array, space: Workspace
+        self, rows: Array, responsibilities: Array, means: Array, sums: Array, scatter: Array, space: Workspace
     ) -> None:
         batch, scaled = self._lines("batch", 0, space), self._lines("scaled", 1 + self.zeros.size % 2, space)
-        add_shared_products(rows, shares, means, self.zeros, batch, scaled, sums, scatter)
+        add_weighted_products(rows, responsibilities, means, self.zeros, batch, scaled, sums, scatter)
 
-    def _add_incomplete(self, rows: Array, shares: Array, space: Workspace) -> None:
-        """Each Gaussian fills the gaps in its own way, and adds its doubt about them."""
+    def _add_incomplete(self, rows: Array, responsibilities: Array, space: Workspace) -> None:
+        """Each Gaussian fills the missing cells in its own way, and adds its doubt about them."""
         d = self.zeros.size
-        for k, likely in enumerate(shares > _NEGLIGIBLE_SHARE * shares.max(axis=0)):
-            own, sums = shares[k, likely], np.zeros((3, 1, d))
-            completion = completed(self.gaussians, rows[likely], k, own)
-            self._add_products(completion.rows, own[None], self.means[k, None], sums, self.scatter[k, None], space)
+        for k, likely in enumerate(responsibilities > _NEGLIGIBLE_RESPONSIBILITY * responsibilities.max(axis=0)):
+            row_weights, sums = responsibilities[k, likely], np.zeros((3, 1, d))
+            completion = completed(self.gaussians, rows[likely], k, row_weights)
+            self._add_products(
+                completion.rows, row_weights[None], self.means[k, None], sums, self.scatter[k, None], space
+            )
             self.sums[:, k] += sums[:, 0]
             self.scatter[k, :d, :d] += completion.spread[0]

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from fastbayes._core.data import Data
 from fastbayes._core.moments import Moments, collect, ratio
+from fastbayes._core.training_data import Data
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.sizes import rows_in, spans
-from fastbayes.models.mixtures.components import Components, Setting, started
+from fastbayes.models.mixtures.m_step import Components, Setting, started
 
 _SAMPLE_ROWS, _ROWS_PER_CLUSTER = 4096, 64
 _TRIALS, _LLOYD_STEPS = 3, 12
@@ -65,8 +65,8 @@ class Sample:
         weights, seeds = self.weights / self.weights.sum(), []
         nearest = np.full(len(weights), 1e100)
         for tries in [1] + [2 + int(math.log(count))] * (count - 1):
-            chances = weights * nearest
-            candidates = rng.choice(len(weights), tries, p=chances / chances.sum())
+            probabilities = weights * nearest
+            candidates = rng.choice(len(weights), tries, p=probabilities / probabilities.sum())
             closer = np.minimum(self._distances(self.points[candidates]), nearest)
             best = np.argmin(closer @ weights)
             seeds.append(candidates[best])
@@ -86,7 +86,7 @@ class Sample:
 
 
 def _distinct(rows: Array, weights: Array, centre: Array) -> tuple[Array, Array]:
-    """With the centre in their gaps."""
+    """With the centre in their missing cells."""
     rows = np.where(np.isnan(rows), centre, rows)
     order = np.argsort(rows[:, 0])
     if not np.diff(rows[order, 0]).all():

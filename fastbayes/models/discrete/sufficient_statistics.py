@@ -1,4 +1,4 @@
-"""All that a naive or semi-naive fit keeps of its rows. Tallies of different rows add up."""
+"""All that a naive or semi-naive fit keeps of its rows. Sufficient statistics of different rows add up."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -27,7 +27,7 @@ class Family(IntEnum):
     poisson = 4
 
 
-class Tallies(NamedTuple):
+class SufficientStatistics(NamedTuple):
     families: Array
     moments: Moments  # diagonal, with zeros in the coded columns
     encoder: Encoder
@@ -44,10 +44,10 @@ class Tallies(NamedTuple):
         moments = self.moments
         return moments if columns.size == self.families.size else moments.reordered(columns.tolist())
 
-    def without_unused(self) -> "Tallies":
+    def without_unused(self) -> "SufficientStatistics":
         """Without the categories that only a frame's dtype or rows of weight 0 held."""
         used = np.split(self.counts.singles.any(axis=0), self.counts.slots.starts[1:])
-        kept = {j: values[own[:-1]] for (j, values), own in zip(self.encoder.categories.items(), used, strict=False)}
+        kept = {j: values[seen[:-1]] for (j, values), seen in zip(self.encoder.categories.items(), used, strict=False)}
         encoder = Encoder(kept | {j: self.encoder.categories[j] for j in self.encoder.cuts}, self.encoder.cuts)
         if np.array_equal(encoder.sizes, self.encoder.sizes):
             return self
@@ -57,15 +57,15 @@ class Tallies(NamedTuple):
 
     def _add_counts_to(self, counts: Counts, encoder: Encoder, classes: Array, columns: Array) -> None:
         """`columns` has the place there of each of these columns."""
-        starts, places = dict(zip(encoder.categories, counts.slots.starts.tolist(), strict=True)), []
+        starts, indices = dict(zip(encoder.categories, counts.slots.starts.tolist(), strict=True)), []
         for j, values in self.encoder.categories.items():
             if (target := int(columns[j])) not in starts:  # it was never shown, and has turned out to hold numbers
-                places.append(counts.slots.total - 1)
+                indices.append(counts.slots.total - 1)
                 continue
             index = {value: code for code, value in enumerate(encoder.categories[target].tolist())}
-            places += [starts[target] + index.get(value, len(index)) for value in [*values.tolist(), None]]
+            indices += [starts[target] + index.get(value, len(index)) for value in [*values.tolist(), None]]
         if counts.slots.total:
-            counts.add(self.counts, classes, np.array(places, np.int64))
+            counts.add(self.counts, classes, np.array(indices, np.int64))
 
     def exported(self) -> dict[str, Any]:
         return {
@@ -79,7 +79,7 @@ class Tallies(NamedTuple):
         }
 
     @classmethod
-    def restored(cls, stored: dict[str, Any], classes: int, d: int, paired: bool) -> "Tallies":
+    def restored(cls, stored: dict[str, Any], classes: int, d: int, paired: bool) -> "SufficientStatistics":
         families = np.array([Family[name] for name in stored["families"]])[stored["family_of"]]
         categories = {
             int(j): distinct_labels(v, "categories") if len(v) else v for j, v in stored["categories"].items()
@@ -92,7 +92,7 @@ class Tallies(NamedTuple):
         moments = Moments(*map(stored_array, (stored["moments"][name] for name in Moments.__annotations__), shapes))
         slots = Slots(encoder.sizes)
         singles = stored_array(stored["singles"], (classes, slots.total))
-        pairs = stored_array(stored["pairs"], (classes, slots.lines[-1] if paired else 0))
+        pairs = stored_array(stored["pairs"], (classes, slots.pair_starts[-1] if paired else 0))
         return cls(families, moments, encoder, Counts(slots, singles, pairs))
 
 
@@ -109,36 +109,44 @@ def check_size(sizes: dict[int, int], classes: int, paired: bool, table: Table) 
         )
 
 
-def added(parts: Sequence[tuple[Tallies, Array, Array]], classes: int, paired: bool, table: Table) -> Tallies:
-    """The sum of tallies, each with the places of its classes and of its columns. `table` only names columns."""
+def added(
+    parts: Sequence[tuple[SufficientStatistics, Array, Array]], classes: int, paired: bool, table: Table
+) -> SufficientStatistics:
+    """The sum of sufficient statistics, each with the indices of its classes and of its columns. `table` only names
+    columns."""
     families, shown = parts[0][0].families.copy(), np.zeros(table.n_columns, bool)
     values: dict[int, list[Any]] = {}
     cuts: dict[int, Array] = {}
-    for tallies, _, columns in parts:
-        if (clash := np.flatnonzero(shown[columns] & tallies.shown & (families[columns] != tallies.families))).size:
-            names = Family(families[columns[clash[0]]]).name, Family(tallies.families[clash[0]]).name
+    for statistics, _, columns in parts:
+        if (
+            clash := np.flatnonzero(shown[columns] & statistics.shown & (families[columns] != statistics.families))
+        ).size:
+            names = Family(families[columns[clash[0]]]).name, Family(statistics.families[clash[0]]).name
             raise ValueError(
                 f"The {table.column_name(columns[clash[0]])} is {names[0]} in one fit and {names[1]} in another."
             )
-        families[columns[tallies.shown]], shown[columns[tallies.shown]] = tallies.families[tallies.shown], True
-        for j, own in tallies.encoder.categories.items():
+        families[columns[statistics.shown]], shown[columns[statistics.shown]] = (
+            statistics.families[statistics.shown],
+            True,
+        )
+        for j, categories in statistics.encoder.categories.items():
             if (target := int(columns[j])) in parts[0][0].encoder.categories:
-                parts[0][0].encoder.refuse_other_type(target, own.tolist(), table.column_name(target))
-            if j in tallies.encoder.cuts and own.size:
+                parts[0][0].encoder.refuse_other_type(target, categories.tolist(), table.column_name(target))
+            if j in statistics.encoder.cuts and categories.size:
                 if not np.array_equal(
-                    cuts.setdefault(target, tallies.encoder.cuts[j]), tallies.encoder.cuts[j]
-                ) or values.get(target, own.tolist()) not in ([], own.tolist()):
+                    cuts.setdefault(target, statistics.encoder.cuts[j]), statistics.encoder.cuts[j]
+                ) or values.get(target, categories.tolist()) not in ([], categories.tolist()):
                     raise ValueError(
                         f"The fits cannot be added up: {table.column_name(target)} is binned by quantiles, which "
                         'differ between them. Fit all rows at once, or bin it yourself and call it "categorical".'
                     )
                 values[target] = []
-            values.setdefault(target, []).extend(own.tolist())
+            values.setdefault(target, []).extend(categories.tolist())
     coded = range(families.size) if paired else np.flatnonzero(families == Family.categorical).tolist()
     encoder = Encoder({j: sorted_categories(values.get(j, ())) for j in coded}, cuts)
     check_size(dict(zip(coded, encoder.sizes.tolist(), strict=True)), classes, paired, table)
     counts, moments = Counts.zeros(Slots(encoder.sizes), classes, paired), []
-    for tallies, places, columns in parts:
-        tallies._add_counts_to(counts, encoder, places, columns)
-        moments.append(tallies.moments.reordered(np.argsort(columns).tolist()).placed(places, classes, DIAGONAL))
-    return Tallies(families, sum(moments[1:], moments[0]), encoder, counts)
+    for statistics, indices, columns in parts:
+        statistics._add_counts_to(counts, encoder, indices, columns)
+        moments.append(statistics.moments.reordered(np.argsort(columns).tolist()).placed(indices, classes, DIAGONAL))
+    return SufficientStatistics(families, sum(moments[1:], moments[0]), encoder, counts)

@@ -1,4 +1,4 @@
-"""From X to its tallies: choosing each column's family, finding its categories, and counting."""
+"""From X to its sufficient statistics: choosing each column's family, finding its categories, and counting."""
 
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from fastbayes._input.labelled import by_label, indices_of
 from fastbayes._input.sparse import CompressedTable, SparseTable
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._input.values import CellError
-from fastbayes._kernels.counts import GAPS, add_sparse_rows
+from fastbayes._kernels.counts import HAS_MISSING, add_sparse_rows
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.threads import run_tasks
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.discrete.domains import DOMAINS, inspect, subset
-from fastbayes.models.discrete.tallies import Family, Tallies, check_size
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, check_size
 
 _AUTO, _GLANCED_ROWS = -1, 2048
 
@@ -31,8 +31,8 @@ def choose_families(features: Any, cells: Table) -> Array:
 
     if (given := by_label(features)) is not None:
         families = np.full(cells.n_columns, _AUTO)
-        places = indices_of(given, cells.names or range(cells.n_columns), "features", "columns")
-        families[places] = [number(name) for name in given.values()]
+        indices = indices_of(given, cells.names or range(cells.n_columns), "features", "columns")
+        families[indices] = [number(name) for name in given.values()]
     elif isinstance(features, list | tuple | np.ndarray) and len(features) == cells.n_columns:
         families = np.array([number(name) for name in features])
     else:
@@ -58,7 +58,7 @@ class Labelled(NamedTuple):
     weights: Array | None
     classes: int
 
-    def tallies(self, families: Array, n_bins: int | None, earlier: Encoder | None = None) -> Tallies:
+    def statistics(self, families: Array, n_bins: int | None, earlier: Encoder | None = None) -> SufficientStatistics:
         """With `n_bins`, every column is coded, and pairs are counted too. The bins of an `earlier` fit are kept."""
         coded = np.isin(families, (Family.categorical, Family.bernoulli) if n_bins else Family.categorical)
         bins = self._bins(np.flatnonzero(~coded), n_bins) if n_bins else {}
@@ -78,7 +78,7 @@ class Labelled(NamedTuple):
             if known or not glanced:
                 break
         moments = self._moments(np.flatnonzero(~coded) if n_bins is None else np.empty(0, int), families)
-        return Tallies(families, moments, encoder, counts).without_unused()
+        return SufficientStatistics(families, moments, encoder, counts).without_unused()
 
     def _bins(self, columns: Array, n_bins: int) -> dict[int, tuple[Array, Array]]:
         bins, cells, plain = {}, self.cells, Encoder({})
@@ -119,8 +119,8 @@ class Labelled(NamedTuple):
         whole = np.zeros((3, *shape))
         if columns.size:
             table = _Checked(Encoder({}).encode(cells, columns), families[columns])
-            own = collect(table, self.codes, self.weights, self.classes, DIAGONAL)
-            whole[:, :, columns] = own.counts, own.means, own.scatter
+            moments = collect(table, self.codes, self.weights, self.classes, DIAGONAL)
+            whole[:, :, columns] = moments.counts, moments.means, moments.scatter
         return Moments(weights, *whole)
 
     def _sparse_totals(self, family: Family) -> Array | None:
@@ -136,7 +136,7 @@ class Labelled(NamedTuple):
             add_sparse_rows(rows.ends, rows.columns, rows.values, self.codes[span], weights, totals[part])
 
         reduction.run(consume)
-        return None if GAPS in found else totals.sum(axis=0)
+        return None if HAS_MISSING in found else totals.sum(axis=0)
 
 
 def compressed_table(table: SparseTable, family: int) -> CompressedTable:

@@ -1,4 +1,4 @@
-"""A Markov chain seen through blocks of log scores: filtering, smoothing and the best path."""
+"""A Markov chain seen through blocks of log scores: the forward-backward and Viterbi algorithms."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, borrow, lane_count, round_up
 
 MOST_STATES = 4096
-_NO_MOVES = np.empty((0, 0, 0))
+_NO_COUNTS = np.empty((0, 0, 0))
 
 # Takes a block, its span, the starts of sequences in it, the belief and a workspace; returns the steps that it did.
 Recursion = Callable[[Array, int, int, Array, Array, Workspace], int]
@@ -78,7 +78,9 @@ class Chain:
         parts = max(min(table.n_rows * self.cost // WORTH_SHARING, 16), 1)
         firsts = np.searchsorted(starts, np.arange(parts) * table.n_rows // parts)
         cuts = np.unique(np.append(starts, table.n_rows)[np.append(firsts, -1)]).tolist()
-        moves = aligned_zeros((len(cuts), 2, self.states, self.width), FLOAT64) if counted else [_NO_MOVES] * len(cuts)
+        transition_counts = (
+            aligned_zeros((len(cuts), 2, self.states, self.width), FLOAT64) if counted else [_NO_COUNTS] * len(cuts)
+        )
 
         def task(part: int) -> None:
             with borrow() as space:
@@ -86,21 +88,26 @@ class Chain:
                 for stop in range(cuts[part + 1], cuts[part], -step):
                     start = max(stop - step, cuts[part])
                     chains.backward(
-                        self.size, out[start:stop], _within(lasts, start, stop), self.packed, *scratch, moves[part]
+                        self.size,
+                        out[start:stop],
+                        _within(lasts, start, stop),
+                        self.packed,
+                        *scratch,
+                        transition_counts[part],
                     )
 
         run_tasks(task, len(cuts) - 1)
         if not counted:
-            return log_likelihood, _NO_MOVES
-        products, direct = np.sum(moves, axis=0)[..., : self.states]
+            return log_likelihood, _NO_COUNTS
+        products, direct = np.sum(transition_counts, axis=0)[..., : self.states]
         return log_likelihood, products * self.transitions + direct
 
-    def best_path(self, table: Table, scorer: Scorer, starts: Array) -> Array:
+    def viterbi(self, table: Table, scorer: Scorer, starts: Array) -> Array:
         pointers, path = np.empty((table.n_rows, self.states + 1), np.uint16), np.empty(table.n_rows, INT64)
 
         def recursion(block: Array, start: int, stop: int, begins: Array, belief: Array, space: Workspace) -> int:
             scratch = space.array("chain tile", self.tile, FLOAT64), space.array("steps", self.work, FLOAT64)
-            return chains.best_steps(
+            return chains.viterbi(
                 self.size, block, stop - start, begins, self.packed, belief, *scratch, pointers[start:stop]
             )
 
@@ -156,11 +163,11 @@ class Chain:
                     fresh = begins.size and begins[0] == 0
                     if index and not fresh:
                         finished[index - 1].wait()
-                    if (own := self.new_belief() if fresh else beliefs.pop(index - 1, None)) is None:
+                    if (carried := self.new_belief() if fresh else beliefs.pop(index - 1, None)) is None:
                         return  # the block before has failed
-                    own[1, 0] = 0.0
-                    _check(table, start, stop, recursion(block, start, stop, begins, own, space))
-                    beliefs[index], logs[index] = own, own[1, 0]
+                    carried[1, 0] = 0.0
+                    _check(table, start, stop, recursion(block, start, stop, begins, carried, space))
+                    beliefs[index], logs[index] = carried, carried[1, 0]
             finally:
                 finished[index].set()
 
@@ -181,8 +188,8 @@ class Chain:
         return block
 
 
-def _within(places: Array, start: int, stop: int) -> Array:
-    return places[places.searchsorted(start) : places.searchsorted(stop)] - start
+def _within(indices: Array, start: int, stop: int) -> Array:
+    return indices[indices.searchsorted(start) : indices.searchsorted(stop)] - start
 
 
 def _check(table: Table, start: int, stop: int, done: int) -> None:

@@ -1,4 +1,4 @@
-"""Exact inference: running compiled circuits on rows of evidence."""
+"""Exact inference (sum-product and max-product on a junction tree): running circuits on rows of evidence."""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -13,9 +13,9 @@ from fastbayes._kernels.circuits import LOGS, MAXIMA, SCALED, run_circuit
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes._runtime.sizes import MOST_PER_CALL
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
-from fastbayes.graphs.circuit import Circuit, Node, Question
 from fastbayes.graphs.factors import Factors, Scope
 from fastbayes.graphs.ordering import MOST_BYTES
+from fastbayes.graphs.variable_elimination import Circuit, Node, Question
 
 _LANES, _WIDE_BYTES = 8, 512 << 20
 
@@ -71,10 +71,10 @@ def trace(circuit: Circuit, row: Array, uniforms: Callable[[], Array] | None, n:
     chosen: dict[int, Array] = {}
 
     def values(node: Node, v: int) -> Array:
-        places = np.zeros((n, 1), INT64)
+        indices = np.zeros((n, 1), INT64)
         for u in node.scope:
-            places = places * circuit.counts[u] + (np.arange(circuit.counts[v]) if u == v else chosen[u][:, None])
-        return memory[0, node.line + places]
+            indices = indices * circuit.counts[u] + (np.arange(circuit.counts[v]) if u == v else chosen[u][:, None])
+        return memory[0, node.line + indices]
 
     for node, a, b in circuit.upward[::-1]:
         for v in {*a.scope, *b.scope} - set(node.scope):  # there is at most one

@@ -1,4 +1,4 @@
-"""EM for mixtures, with restarts and the choice of size by BIC."""
+"""Expectation-maximisation (EM) for Gaussian mixtures, with restarts and the choice of size by BIC."""
 
 import math
 from collections.abc import Iterable
@@ -11,17 +11,17 @@ from fastbayes._core.blocks import Purpose, scored
 from fastbayes._core.checks import check_count, generator
 from fastbayes._core.covariance import covariances_of
 from fastbayes._core.covariance_types import CovarianceType, covariance_type
-from fastbayes._core.data import Batch, Data
 from fastbayes._core.em import Limits, Outcome, best_of
 from fastbayes._core.moments import Moments
-from fastbayes._kernels.decisions import share_weights
+from fastbayes._core.training_data import Batch, Data
+from fastbayes._kernels.decisions import responsibilities_of
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.scoring import GaussianScores
-from fastbayes.models.mixtures.components import Components, Setting, free_parameters
-from fastbayes.models.mixtures.starts import Sample
-from fastbayes.models.mixtures.sums import expected_moments
+from fastbayes.models.mixtures.e_step import expected_moments
+from fastbayes.models.mixtures.kmeans import Sample
+from fastbayes.models.mixtures.m_step import Components, Setting, free_parameters
 
 _PATIENCE = 2  # larger sizes that must fail to lower BIC before the search ends
 
@@ -36,8 +36,8 @@ class Group(NamedTuple):
 def expected(batch: Batch, parts: slice, components: Components, setting: Setting) -> tuple[Moments, float]:
     """The E step: the moments of the rows as these components share them, and their log-likelihood."""
     gaussians, total = components.gaussians, components.weights.size
-    places = np.arange(total)[parts]
-    if places.size < total:
+    indices = np.arange(total)[parts]
+    if indices.size < total:
         stack = gaussians.covariances
         stack = stack if len(stack) == 1 else covariances_of(stack.given[parts], stack.subspace)
         gaussians = Gaussians(gaussians.means[parts], stack, collapse=False)
@@ -48,13 +48,13 @@ def expected(batch: Batch, parts: slice, components: Components, setting: Settin
             scored(scorer, rows, space),
             np.ones(len(rows)) if batch.weights is None else batch.weights[span],
         )
-        return block, share_weights(block, places.size, weights[None])
+        return block, responsibilities_of(block, indices.size, weights[None])
 
-    moments, log_likelihood = expected_moments(batch.table, gaussians, setting.gappy, responsibilities)
-    return moments.placed(places, total, setting.structure.by_class), log_likelihood
+    moments, log_likelihood = expected_moments(batch.table, gaussians, setting.has_missing, responsibilities)
+    return moments.placed(indices, total, setting.structure.by_class), log_likelihood
 
 
-class _State(NamedTuple):
+class _Iterate(NamedTuple):
     components: Components
     steady: int = 0  # steps since a covariance last began to borrow, which changes the objective
     log_likelihood: float = -math.inf
@@ -70,17 +70,17 @@ class Fit(NamedTuple):
 def run_em(groups: list[Group], starts: Iterable[Components], setting: Setting, limits: Limits) -> Fit:
     weight = sum(group.data.weight for group in groups)
 
-    def step(state: _State) -> tuple[_State, float]:
+    def step(state: _Iterate) -> tuple[_Iterate, float]:
         before = state.components
         terms = [
             data.total(partial(expected, parts=parts, components=before, setting=setting)) for data, parts in groups
         ]
         moments, logs = zip(*terms, strict=True)
-        after = before.maximised(sum(moments[1:], moments[0]), setting)
-        steady = state.steady + 1 if np.array_equal(after.borrows, before.borrows) else 0
-        return _State(after, steady, sum(logs)), (sum(logs) - before.penalty(setting)) / weight
+        after = before.m_step(sum(moments[1:], moments[0]), setting)
+        steady = state.steady + 1 if np.array_equal(after.is_regularized, before.is_regularized) else 0
+        return _Iterate(after, steady, sum(logs)), (sum(logs) - before.penalty(setting)) / weight
 
-    outcome = best_of(step, map(_State, starts), limits, "EM")
+    outcome = best_of(step, map(_Iterate, starts), limits, "EM")
     components, steady, log_likelihood = outcome.state
     count = components.weights.size
     bic = information_criterion(log_likelihood, count, weight, setting.subspace.rank, setting.structure)
@@ -136,7 +136,9 @@ class MixtureSearch(NamedTuple):
 
     def _single(self, data: Data, setting: Setting, k: int) -> Fit:
         start = Components.fresh(setting.means[k, None], setting.pooled, np.ones(1), setting.pooled, setting.subspace)
-        if not setting.gappy and len(setting.means) == 1:  # then the start is the maximum, and one step confirms it
+        if (
+            not setting.has_missing and len(setting.means) == 1
+        ):  # then the start is the maximum, and one step confirms it
             fit = run_em([Group(data)], [start], setting, self.limits._replace(max_iter=1))
             return fit._replace(outcome=fit.outcome._replace(converged=True))
         return run_em([Group(data)], [start], setting, self.limits._replace(tol=min(self.limits.tol, 1e-9)))

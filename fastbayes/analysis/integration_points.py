@@ -6,17 +6,17 @@ import numpy as np
 
 from fastbayes._core.policy import Policy
 from fastbayes._runtime.arrays import Array
+from fastbayes.analysis.importance_sampling import Draws, Proposal
 from fastbayes.analysis.problem import Problem
-from fastbayes.analysis.proposals import Draws, Proposal
-from fastbayes.analysis.results import Tally
-from fastbayes.analysis.sampling import REPLICATES, Replicates, by_action, replicated_tally, spread
+from fastbayes.analysis.quasi_monte_carlo import REPLICATES, Replicates, by_action, replicated_confusion, spread
+from fastbayes.analysis.results import ConfusionEstimate
 from fastbayes.models.state import GenerativeState
 
 SUMMATION = "exact summation"
 _MOST_CELLS = 1 << 23
 
 
-class Nodes(NamedTuple):
+class IntegrationPoints(NamedTuple):
     """Each replicate is a run of rows, whose weights alone give the integrals. An enumeration is one replicate."""
 
     rows: Array
@@ -26,16 +26,18 @@ class Nodes(NamedTuple):
     replicates: int
     method: str
 
-    def tally(self, problem: Problem, policy: Policy) -> Tally:
+    def confusion(self, problem: Problem, policy: Policy) -> ConfusionEstimate:
         actions, _ = problem.actions(policy, self.rows, self.densities)
         runs = np.repeat(np.arange(self.replicates) * policy.n_actions, actions.size // self.replicates)
         tables = by_action(self.weights, actions + runs, self.replicates * policy.n_actions)
         if self.replicates > 1:
-            return replicated_tally(tables.reshape(len(tables), self.replicates, -1).swapaxes(0, 1), 0.0, self.method)
+            return replicated_confusion(
+                tables.reshape(len(tables), self.replicates, -1).swapaxes(0, 1), 0.0, self.method
+            )
         lost = np.abs(tables.sum(axis=1, keepdims=True) - 1)
         if lost.max() > 1e-4:
             raise ValueError(f"A class's probabilities sum to {tables.sum(axis=1)[lost.argmax()]:.6g}, not 1.")
-        return Tally.completed(tables, 1e-13 * tables + lost * (lost > 1e-12), self.method)
+        return ConfusionEstimate.completed(tables, 1e-13 * tables + lost * (lost > 1e-12), self.method)
 
     def integrate(self, log_values: Array) -> tuple[Array, Array]:
         """The integrals of exp of each line, and their uncertainties."""
@@ -43,7 +45,7 @@ class Nodes(NamedTuple):
         return sums.mean(axis=0), spread(sums) if self.replicates > 1 else 1e-13 * sums[0]
 
 
-def enumerated(model: GenerativeState) -> Nodes | None:
+def enumerated(model: GenerativeState) -> IntegrationPoints | None:
     """Every outcome of a small discrete model; None for any other."""
     rows = (
         model.densities.outcomes(_MOST_CELLS // max(model.classes.size, model.n_columns))
@@ -55,10 +57,10 @@ def enumerated(model: GenerativeState) -> Nodes | None:
     densities = model.log_densities(rows)
     possible = np.isfinite(densities.max(axis=0))
     densities = np.ascontiguousarray(densities[:, possible])
-    return Nodes(rows[possible], densities, np.zeros(densities.shape[1]), np.exp(densities), 1, SUMMATION)
+    return IntegrationPoints(rows[possible], densities, np.zeros(densities.shape[1]), np.exp(densities), 1, SUMMATION)
 
 
-def sampled(model: GenerativeState, proposal: Proposal, random_state: Any, most_threads: int) -> Nodes:
+def sampled(model: GenerativeState, proposal: Proposal, random_state: Any, most_threads: int) -> IntegrationPoints:
     count = 1 << max(min(_MOST_CELLS // proposal.cells, 1 << 18) // REPLICATES, 256).bit_length() - 1
     kept: list[list[Draws]] = [[] for _ in range(REPLICATES)]
     Replicates(proposal, model.n_columns, random_state, most_threads).extend(
@@ -68,4 +70,4 @@ def sampled(model: GenerativeState, proposal: Proposal, random_state: Any, most_
     densities = np.hstack([batch.densities for batch in batches])
     log_volumes = -np.concatenate([batch.log_proposal for batch in batches]) - np.log(count)
     rows = np.vstack([batch.rows for batch in batches])
-    return Nodes(rows, densities, log_volumes, np.exp(densities + log_volumes), REPLICATES, proposal.method)
+    return IntegrationPoints(rows, densities, log_volumes, np.exp(densities + log_volumes), REPLICATES, proposal.method)

@@ -19,11 +19,11 @@ from fastbayes._kernels.networks import count_scope
 from fastbayes._runtime.arrays import INT64, Array
 from fastbayes._runtime.sizes import PIECE_BYTES, rows_in, spans
 from fastbayes._runtime.threads import run_tasks
-from fastbayes.graphs.circuit import Circuit, Question
-from fastbayes.graphs.engine import run
 from fastbayes.graphs.factors import Factors, Scope, flat_offsets, strides_of
 from fastbayes.graphs.formats.description import MOST_ENTRIES
+from fastbayes.graphs.inference import run
 from fastbayes.graphs.states import States, evidence_table, states_in
+from fastbayes.graphs.variable_elimination import Circuit, Question
 
 
 class EncodedRows(NamedTuple):
@@ -67,7 +67,7 @@ class EncodedRows(NamedTuple):
         return EncodedRows(self.states, codes, np.bincount(which, self.weights))
 
 
-class Sightings:
+class TrainingData:
     """All the rows that a network learns from, in memory or in Dask partitions."""
 
     def __init__(
@@ -134,8 +134,8 @@ class Expectation:
     def __call__(self, factors: Factors, rows: EncodedRows) -> tuple[Array, float]:
         """The counts are laid out as `Factors.flat`, without its last entry."""
         counts, whole = np.zeros(factors.starts[-1]), [f for f in range(len(factors.scopes)) if f not in self.free]
-        for f, own in zip(whole, rows.counts([factors.scopes[f] for f in whole]), strict=True):
-            counts[factors.starts[f] : factors.starts[f + 1]] = own.ravel()
+        for f, table_counts in zip(whole, rows.counts([factors.scopes[f] for f in whole]), strict=True):
+            counts[factors.starts[f] : factors.starts[f + 1]] = table_counts.ravel()
         if not self.circuit.question.targets and len(self.circuit.question.always) == len(factors.sizes):
             seen = counts > 0
             return counts, float(counts[seen] @ np.concatenate([table.ravel() for table in factors.logs])[seen])
@@ -146,11 +146,11 @@ class Expectation:
             total += float(out[-1].sum())
             for (f, scope), a, b in zip(self.free.items(), ends, ends[1:], strict=False):
                 strides = dict(zip(factors.scopes[f], strides_of(factors.logs[f].shape), strict=True))
-                places = flat_offsets([np.arange(factors.sizes[v]) for v in scope], [strides.pop(v) for v in scope])
-                own = counts[factors.starts[f] : factors.starts[f + 1]]
+                indices = flat_offsets([np.arange(factors.sizes[v]) for v in scope], [strides.pop(v) for v in scope])
+                table_counts = counts[factors.starts[f] : factors.starts[f + 1]]
                 if strides:
-                    places = places[:, None] + sum(stride * codes[v] for v, stride in strides.items())
-                    own += np.bincount(places.ravel(), out[a:b].ravel(), own.size)
+                    indices = indices[:, None] + sum(stride * codes[v] for v, stride in strides.items())
+                    table_counts += np.bincount(indices.ravel(), out[a:b].ravel(), table_counts.size)
                 else:
-                    own[places] += out[a:b].sum(axis=1)
+                    table_counts[indices] += out[a:b].sum(axis=1)
         return counts, total

@@ -1,8 +1,9 @@
-"""Gaussians on rows with gaps, or far out: one row at a time, in float64.
+"""Gaussians on rows with missing cells, or far out: one row at a time, in float64.
 
-Integrating a cell out of a Gaussian leaves the least distance over that cell, so the gaps' columns of the whitening
-are projected out of the whitened row, by Gram-Schmidt. axes[g, j] is column j of whitening g. Its first `ignored`
-entries are the directions in which training rows never varied; a gap that they determine is pinned by them first.
+Integrating a cell out of a Gaussian leaves the least distance over that cell, so the missing cells' columns of the
+whitening are projected out of the whitened row, by Gram-Schmidt. axes[g, j] is column j of whitening g. Its first
+`ignored` entries are the directions in which training rows never varied; a missing cell that they determine is pinned
+by them first.
 
 Rows come centred and divided by `scales`. A squared distance is returned in two parts, as
 scale * (scale * lead + rest), so that it cannot overflow and equal leads cancel exactly. At a scale of 1, lead is 0.
@@ -37,11 +38,11 @@ def _assign(target: Array, factor: float, source: Array) -> None:
 
 
 @helper
-def _find_gaps(row: Array, gaps: Array) -> int:
+def _find_missing(row: Array, missing: Array) -> int:
     count = 0
     for j in range(row.size):
         if math.isnan(row[j]):
-            gaps[count] = j
+            missing[count] = j
             count += 1
     return count
 
@@ -80,18 +81,27 @@ def _project_out(work: Array, count: int, ignored: int, columns: int, free: Arra
 
 @kernel
 def dense_distances(
-    rows: In2, scales: In1, axes: In3, offsets: In2, ignored: int, work: Out2, gaps: OutInts, free: OutInts, out: Out3
+    rows: In2,
+    scales: In1,
+    axes: In3,
+    offsets: In2,
+    ignored: int,
+    work: Out2,
+    missing: OutInts,
+    free: OutInts,
+    out: Out3,
 ) -> None:
-    """out[:, k, i] = lead, rest, half the log determinant gained by leaving out the gaps, and the dimensions lost.
+    """out[:, k, i] = lead, rest, half the log determinant gained by leaving out the missing cells, and the dimensions
+    lost.
 
     offsets[k] is minus class k's whitened mean. `work` has a line per column and per class, and one more.
     """
     columns, group = rows.shape[1], offsets.shape[0] // axes.shape[0]
     for i in range(rows.shape[0]):
-        count = _find_gaps(rows[i], gaps)
+        count = _find_missing(rows[i], missing)
         for g in range(axes.shape[0]):
             for line in range(count):
-                _assign(work[line], 1.0, axes[g, gaps[line]])
+                _assign(work[line], 1.0, axes[g, missing[line]])
             _whiten(rows[i], axes[g], work[count])
             for member in range(group):
                 _assign(work[count + 1 + member], 1.0, offsets[g * group + member])
@@ -126,7 +136,7 @@ def diagonal_distances(rows: In2, scales: In1, gains: In2, log_gains: In2, offse
             out[0, k, i], out[1, k, i], out[2, k, i], out[3, k, i] = lead, rest, log_volume, lost
 
 
-_Scratch = tuple[Out2, OutInts, OutInts]  # work, gaps, free
+_Scratch = tuple[Out2, OutInts, OutInts]  # work, missing, free
 
 
 @kernel
@@ -141,31 +151,33 @@ def complete_rows(
     totals: Out1,
     variances: Out2,
 ) -> None:
-    """The E step. Rows come as deviations from their class means, and their gaps get the conditional means.
+    """The E step. Rows come as deviations from their class means, and their missing cells get the conditional means.
 
     spread[g] gains the weighted conditional covariances. `totals` gains the weighted sum of (half the squared distance
-    + half the log determinant gained). `work` has twice the columns: the tail of a line tracks which gaps it moves.
-    `variances`, unless it is empty, gains each row's own conditional variances.
+    + half the log determinant gained). `work` has twice the columns: the tail of a line tracks which missing cells it
+    moves. `variances`, unless it is empty, gains each row's own conditional variances.
     """
-    work, gaps, free = scratch
+    work, missing, free = scratch
     columns = rows.shape[1]
     for i in range(rows.shape[0]):
         if weights[i] == 0:
             continue
         g = min(codes[i], axes.shape[0] - 1)
-        count = _find_gaps(rows[i], gaps)
+        count = _find_missing(rows[i], missing)
         for line in range(count):
-            _assign(work[line], 1.0, axes[g, gaps[line]])
+            _assign(work[line], 1.0, axes[g, missing[line]])
             work[line, columns + line] = 1.0
         _whiten(rows[i], axes[g], work[count])
         log_volume, _ = _project_out(work[: count + 1], count, ignored, columns, free)
         z = work[count, ignored:columns]
         totals[0] += weights[i] * (0.5 * _dot(z, z) + log_volume)
         for a in range(count):
-            rows[i, gaps[a]] = work[count, columns + a]
+            rows[i, missing[a]] = work[count, columns + a]
             for line in range(count):
                 if free[line]:
                     if variances.size:
-                        variances[i, gaps[a]] += work[line, columns + a] ** 2
+                        variances[i, missing[a]] += work[line, columns + a] ** 2
                     for b in range(count):
-                        spread[g, gaps[a], gaps[b]] += weights[i] * work[line, columns + a] * work[line, columns + b]
+                        spread[g, missing[a], missing[b]] += (
+                            weights[i] * work[line, columns + a] * work[line, columns + b]
+                        )

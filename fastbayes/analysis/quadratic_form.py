@@ -20,7 +20,7 @@ class TailProbabilities(NamedTuple):
     saddle: Array
 
 
-class Form(NamedTuple):
+class QuadraticForm(NamedTuple):
     """`terms` is (n, 4), as `_kernels.contour` describes. Each is written either way, whichever keeps its digits:
 
     w (z + m)^2 has a = w m^2 and b = 0, and w z^2 + c z has a = 0 and b = c^2 / 2.
@@ -29,12 +29,12 @@ class Form(NamedTuple):
     terms: Array
     constant: float
 
-    def __neg__(self) -> "Form":
-        return Form(self.terms * [-1, 1, -1, 1], -self.constant)
+    def __neg__(self) -> "QuadraticForm":
+        return QuadraticForm(self.terms * [-1, 1, -1, 1], -self.constant)
 
-    def plus(self, other: "Form") -> "Form":
+    def plus(self, other: "QuadraticForm") -> "QuadraticForm":
         """The sum of two independent forms."""
-        return Form(np.vstack([self.terms, other.terms]), self.constant + other.constant)
+        return QuadraticForm(np.vstack([self.terms, other.terms]), self.constant + other.constant)
 
     @property
     def mean(self) -> float:
@@ -61,12 +61,12 @@ class Form(NamedTuple):
 
     def tails(self, x: Array, *, dense: bool = False) -> TailProbabilities:
         """At each point of a flat array."""
-        gaps, out = self.constant - x, np.empty((x.size, 5))
+        missing, out = self.constant - x, np.empty((x.size, 5))
         step = max(_TERMS_PER_TASK // (len(self.terms) + 24), 2)
 
         def task(index: int) -> None:
             span = slice(index * step, (index + 1) * step)
-            log_tails(self.terms, gaps[span], dense, np.empty_like(self.terms), out[span])
+            log_tails(self.terms, missing[span], dense, np.empty_like(self.terms), out[span])
 
         run_tasks(task, -(-x.size // step))
         return TailProbabilities(*out.T)
@@ -94,7 +94,7 @@ class Form(NamedTuple):
         bounded = top - mean < 50 * deviation
         if bounded:
             low, high = -np.log(top - low), np.full(target.shape, 745.0)
-        form, unit = (Form(self.terms, self.constant - top), 1.0) if bounded else (self, deviation)
+        form, unit = (QuadraticForm(self.terms, self.constant - top), 1.0) if bounded else (self, deviation)
         guess = low + 1 if bounded else (low + high) / 2
         open_ = np.flatnonzero((probabilities > 0) & (deviation > 0))
         for turn in range(300):

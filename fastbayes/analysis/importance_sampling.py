@@ -1,4 +1,4 @@
-"""Where to draw rows for an error integral: from the classes themselves, or along the decision boundaries."""
+"""Importance sampling for an error integral: drawing from the classes themselves, or along the decision boundaries."""
 
 import math
 from typing import NamedTuple, Protocol, cast
@@ -15,7 +15,7 @@ from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.analysis.distances import bhattacharyya_table
 from fastbayes.analysis.problem import Problem, edge
 from fastbayes.analysis.ratios import Ratio, ratio
-from fastbayes.models.gaussian.parts import GaussianParts
+from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.scoring import GaussianScores
 from fastbayes.models.state import GenerativeState
 
@@ -45,8 +45,8 @@ class Proposal(Protocol):
         """What so many draws may have missed altogether, if the largest value seen was `largest`."""
 
 
-def _picks(quasi: QuasiRandom, shares: Array) -> Array:
-    ends = np.cumsum(shares)
+def _picks(quasi: QuasiRandom, class_weights: Array) -> Array:
+    ends = np.cumsum(class_weights)
     return np.searchsorted(ends, quasi.random((len(quasi.points), 1))[:, 0] * ends[-1])
 
 
@@ -55,19 +55,19 @@ class Plain:
 
     method, log_scale, control_mean = "quasi-Monte Carlo", 0.0, 0.0
 
-    def __init__(self, truth: GenerativeState, shares: Array, highest: float = 1.0) -> None:
-        self.truth, self.shares, self.highest = truth, shares, highest
-        self.cells = max(truth.n_columns, shares.size)
+    def __init__(self, truth: GenerativeState, class_weights: Array, highest: float = 1.0) -> None:
+        self.truth, self.class_weights, self.highest = truth, class_weights, highest
+        self.cells = max(truth.n_columns, class_weights.size)
 
     def draw(self, quasi: QuasiRandom) -> Draws:
-        picks = _picks(quasi, self.shares)
+        picks = _picks(quasi, self.class_weights)
         rows = np.empty((picks.size, self.truth.n_columns))
         for k in np.unique(picks):
             chosen = np.flatnonzero(picks == k)
-            own = cast(np.random.Generator, QuasiRandom(quasi.points[chosen], quasi.pseudo))
-            rows[chosen] = self.truth.densities.sample_class(k, chosen.size, own)
+            points = cast(np.random.Generator, QuasiRandom(quasi.points[chosen], quasi.pseudo))
+            rows[chosen] = self.truth.densities.sample_class(k, chosen.size, points)
         densities = self.truth.log_densities(rows)
-        weighted = densities + log_of(self.shares)[:, None]
+        weighted = densities + log_of(self.class_weights)[:, None]
         best = weighted.max(axis=0)
         if np.isneginf(best).any():
             raise ValueError("A class gives density zero to its own samples, so they do not belong together.")
@@ -100,10 +100,10 @@ class Tilted:
     def __init__(
         self,
         problem: Problem,
-        model: GaussianParts,
-        truth: GaussianParts,
+        model: MixtureComponents,
+        truth: MixtureComponents,
         policy: Policy,
-        shares: Array,
+        class_weights: Array,
         costs: Array | None,
     ) -> None:
         self.problem, gaussians = problem, truth.gaussians
@@ -111,7 +111,7 @@ class Tilted:
             GaussianScores(g).scorer(FLOAT64, np.zeros(g.classes), Purpose.DENSITY)
             for g in (gaussians, model.gaussians)
         ]
-        log_weights = log_of(shares)[truth.owners] + truth.log_shares
+        log_weights = log_of(class_weights)[truth.owners] + truth.log_component_weights
         tilts, log_left_out = self._tilts(model, truth, policy, log_weights, costs)
         log_masses = np.array([tilt.log_weight + tilt.log_tail + math.log(abs(tilt.gain)) for tilt in tilts])
         self.log_scale = float(logsumexp([*log_masses, log_left_out]))
@@ -120,7 +120,7 @@ class Tilted:
         self.left_out = math.exp(min(log_left_out - self.log_scale, 700.0))
         masses = np.exp(log_masses - self.log_scale)
         self.plain_share = max(1 - masses.sum(), _PLAIN_SHARE if policy.floor is None else 0.5)
-        self.shares = np.concatenate(
+        self.class_weights = np.concatenate(
             [self.plain_share * np.exp(log_weights), (1 - self.plain_share) * masses / (masses.sum() or 1)]
         )
 
@@ -131,7 +131,7 @@ class Tilted:
         self.log_weights, plain = log_weights - self.log_scale, range(gaussians.classes)
         self.lines = np.array([*((t, 0, 0) for t in plain), *(tilt.lines for tilt in tilts)], np.int64)
         self.numbers = np.zeros((len(self.lines), 4))
-        self.numbers[:, 1] = log_of(self.shares)
+        self.numbers[:, 1] = log_of(self.class_weights)
         for line, tilt, gain in zip(self.numbers[len(plain) :], tilts, gains, strict=True):
             line += tilt.s, -tilt.ratio.form.cumulant(tilt.s), tilt.cut, gain
         moved = [_moved(tilt) for tilt in tilts]
@@ -146,12 +146,20 @@ class Tilted:
         self.cells = max(gaussians.columns, gaussians.classes, model.gaussians.classes)
 
     def _tilts(
-        self, model: GaussianParts, truth: GaussianParts, policy: Policy, log_weights: Array, costs: Array | None
+        self,
+        model: MixtureComponents,
+        truth: MixtureComponents,
+        policy: Policy,
+        log_weights: Array,
+        costs: Array | None,
     ) -> tuple[list[_Tilt], float]:
         """The tilts that matter most, and the log of a bound on the error that the others would have covered."""
-        own, voices = self.problem.own, policy.log_weights[model.owners] + model.log_shares
+        model_is_truth, voices = (
+            self.problem.model_is_truth,
+            policy.log_weights[model.owners] + model.log_component_weights,
+        )
         homes = np.arange(log_weights.size)
-        if not own:
+        if not model_is_truth:
             scores = whole_block(self.scorers[1], truth.gaussians.means)[: voices.size, : homes.size]
             homes = (scores + voices[:, None]).argmax(axis=0)
         rivals = (model.owners[homes, None] != model.owners) & np.isfinite(voices) & np.isfinite(log_weights)[:, None]
@@ -160,19 +168,19 @@ class Tilted:
         edges = {key: edge(policy, *key) for key in set(owners)}
         offsets = voices[homes[ts]] - voices[js]
         nearest = np.array([edges[key][0].min(initial=np.inf) for key in owners]) + offsets
-        chances = np.fmin(-bhattacharyya_table(model.gaussians)[homes[ts], js] - nearest / 2, 0.0)
+        probabilities = np.fmin(-bhattacharyya_table(model.gaussians)[homes[ts], js] - nearest / 2, 0.0)
         log_highest = 0.0 if costs is None else math.log(costs.max())
-        bounds = log_weights[ts] + chances + log_highest
+        bounds = log_weights[ts] + probabilities + log_highest
         size = model.gaussians.covariances.values[0].size + truth.gaussians.covariances.values[0].size
         most, order = min(_MOST_TILTS, _MOST_AXES_BYTES // (8 * size) + 2), np.argsort(-bounds, kind="stable")
         tilts: list[_Tilt] = []
         largest = -math.inf
-        for done, place in enumerate(order):
-            if len(tilts) >= most or (own and bounds[place] < largest + math.log(_NEGLIGIBLE)):
-                return tilts, float(logsumexp(bounds[order[done:]])) if own else log_highest
-            t, i, j = int(ts[place]), int(homes[ts[place]]), int(js[place])
-            found, (cuts, actions) = ratio(model.gaussians, i, j, truth.gaussians, t), edges[owners[place]]
-            cuts = cuts + offsets[place]
+        for done, position in enumerate(order):
+            if len(tilts) >= most or (model_is_truth and bounds[position] < largest + math.log(_NEGLIGIBLE)):
+                return tilts, float(logsumexp(bounds[order[done:]])) if model_is_truth else log_highest
+            t, i, j = int(ts[position]), int(homes[ts[position]]), int(js[position])
+            found, (cuts, actions) = ratio(model.gaussians, i, j, truth.gaussians, t), edges[owners[position]]
+            cuts = cuts + offsets[position]
             tails = found.form.tails(cuts)
             gains = np.ones(cuts.size) if costs is None else np.diff(costs[truth.owners[t], actions])
             for cut, log_tail, saddle, gain in zip(cuts, tails.log_upper, tails.saddle, gains, strict=True):
@@ -186,12 +194,12 @@ class Tilted:
         return tilts, -math.inf
 
     def draw(self, quasi: QuasiRandom) -> Draws:
-        picks = _picks(quasi, self.shares)
+        picks = _picks(quasi, self.class_weights)
         count, parts = picks.size, self.log_weights.size
         rows = np.empty((count, self.means.shape[1]))
         colour_rows(np.ascontiguousarray(quasi.standard_normal((count, self.rank))), picks, self.means, self.axes, rows)
         truth = whole_block(self.scorers[0], rows)
-        model = truth if self.problem.own else whole_block(self.scorers[1], rows)
+        model = truth if self.problem.model_is_truth else whole_block(self.scorers[1], rows)
         out = np.zeros((parts + 1, truth.shape[1]))
         tilted_density(truth, model, self.lines, self.numbers, out)
         gains, log_proposal, truth = out[:parts, :count], out[-1, :count], truth[:parts, :count]
@@ -202,7 +210,7 @@ class Tilted:
     def unseen(self, count: int, largest: float) -> float:
         anywhere = 3 / (count * self.plain_share) * math.exp(min(-self.log_scale, 700.0))
         return 3 * largest / count + (
-            min(self.left_out, anywhere) if self.shares.size > self.log_weights.size else anywhere
+            min(self.left_out, anywhere) if self.class_weights.size > self.log_weights.size else anywhere
         )
 
 
@@ -222,7 +230,7 @@ def _moved(tilt: _Tilt) -> tuple[Array, Array]:
     return centre @ axes, scaled
 
 
-def propose(problem: Problem, policy: Policy, shares: Array, costs: Array | None) -> Proposal:
+def propose(problem: Problem, policy: Policy, class_weights: Array, costs: Array | None) -> Proposal:
     """For the mean of costs[true class, action] over classes in these shares, where the usual action costs 0.
 
     With no `costs`, every change of action counts the same.
@@ -231,5 +239,5 @@ def propose(problem: Problem, policy: Policy, shares: Array, costs: Array | None
         raise ValueError("The densities cannot be sampled, which this needs. Give each an rvs or ppf method.")
     model, truth = problem.model.densities.components if problem.model else None, problem.truth.densities.components
     if model is None or truth is None or problem.order is not None or not truth.gaussians.subspace.rank:
-        return Plain(problem.truth, shares, 1.0 if costs is None else float(costs.max()))
-    return Tilted(problem, model, truth, policy, shares, costs)
+        return Plain(problem.truth, class_weights, 1.0 if costs is None else float(costs.max()))
+    return Tilted(problem, model, truth, policy, class_weights, costs)

@@ -14,24 +14,24 @@ from fastbayes.models.state import GenerativeState
 _DRAWN_CELLS = 1 << 22
 
 
-def drawn_rows(source: ClassifierAdapter, count: int, random_state: Any, need: str) -> Iterator[Table]:
+def drawn_rows(adapter: ClassifierAdapter, count: int, random_state: Any, need: str) -> Iterator[Table]:
     """`count` rows from the model's own distribution, a batch at a time."""
-    model, rng = require_densities(source, need), generator(random_state)
+    model, rng = require_densities(adapter, need), generator(random_state)
     batch = max(_DRAWN_CELLS // model.n_columns, 1)
     for start in range(0, count, batch):
         yield model.read(model.sample(min(batch, count - start), rng)[0])
 
 
-def require_densities(source: ClassifierAdapter, need: str) -> GenerativeState:
-    if source.generative is None:
-        raise ValueError(f"{source.name} has no class densities, which {need}.")
-    return source.generative
+def require_densities(adapter: ClassifierAdapter, need: str) -> GenerativeState:
+    if adapter.generative is None:
+        raise ValueError(f"{adapter.name} has no class densities, which {need}.")
+    return adapter.generative
 
 
 def cut_above(scores: Array, weights: Array, allowed: float) -> float:
     """The lowest threshold with at most the weight `allowed` above it, halfway between two distinct scores."""
-    values, places = np.unique(scores, return_inverse=True)
-    from_top = np.cumsum(np.bincount(places, weights)[::-1])
+    values, indices = np.unique(scores, return_inverse=True)
+    from_top = np.cumsum(np.bincount(indices, weights)[::-1])
     passed = int(np.searchsorted(from_top, allowed * (1 + 1e-12), side="right"))
     if passed == values.size:
         return -np.inf
