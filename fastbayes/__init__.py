@@ -3,6 +3,7 @@
 import copyreg
 from typing import Any
 
+from fastbayes._core.costs import ColumnCost, column
 from fastbayes._core.docstrings import complete_docstrings
 from fastbayes._runtime.compiler import warmup
 from fastbayes._runtime.threads import get_num_threads, set_num_threads
@@ -17,6 +18,7 @@ from fastbayes.graphs.approximate import Approximation
 from fastbayes.graphs.bayesian import BayesianNetwork
 from fastbayes.graphs.classifier import NetworkClassifier
 from fastbayes.graphs.markov import MarkovNetwork
+from fastbayes.models.calibrated import Calibrated
 from fastbayes.models.density import DensityClassifier
 from fastbayes.models.discrete import emissions as _emissions  # noqa: F401 (it registers trainers)
 from fastbayes.models.discrete.dependence import AODE, SPODE, TAN
@@ -30,6 +32,7 @@ from fastbayes.models.mixtures.regressor import MixtureRegressor
 from fastbayes.models.mmse import LinearPosterior, mmse_estimate
 from fastbayes.models.neighbours.classifier import KNNClassifier
 from fastbayes.models.neighbours.regressor import KNNRegressor
+from fastbayes.rules.evaluation import Evaluation, evaluate
 from fastbayes.rules.minimax import Minimax
 from fastbayes.rules.minimum_risk import MinimumRisk, conditional_risk, decide
 from fastbayes.rules.neyman_pearson import NeymanPearson
@@ -49,10 +52,13 @@ __all__ = [
     "Approximation",
     "BayesErrorBounds",
     "BayesianNetwork",
+    "Calibrated",
     "ChernoffBound",
+    "ColumnCost",
     "Confusion",
     "DensityClassifier",
     "Estimate",
+    "Evaluation",
     "GaussianClassifier",
     "GaussianMixture",
     "GeneralizedChiSquare",
@@ -79,12 +85,14 @@ __all__ = [
     "bayes_error",
     "bhattacharyya_bound",
     "chernoff_bound",
+    "column",
     "conditional_risk",
     "d_prime",
     "d_prime_from_rates",
     "decide",
     "estimate_bayes_error",
     "estimate_priors",
+    "evaluate",
     "expected_confusion",
     "expected_risk",
     "get_num_threads",

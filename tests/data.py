@@ -24,15 +24,34 @@ def public_path(name):
 
 
 def public_table(name):
-    frame = pd.read_csv(public_path(f"tabular/{name}.csv"))
+    frame = pd.read_csv(next(public_path("tabular").glob(f"{name}.csv*")))
     return frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
 
 
 def public_split(name):
+    if name == "indian_pines":
+        scene = np.load(public_path("images/indian_pines.npz"))
+        return [scene[part][scene[f"scattered_{rows}"]] for rows in ("train", "test") for part in ("image", "truth")]
+    if name in ("bank_marketing", "churn", "german_credit"):
+        X, y = public_table(name)
+        test = np.arange(len(y)) % 5 < 2
+        return X[~test], y[~test], X[test], y[test]
     if name == "letter":
         X, y = public_table(name)
         return X[:16000], y[:16000], X[16000:], y[16000:]
     return *public_table(f"{name}_train"), *public_table(f"{name}_test")
+
+
+def public_costs(name):
+    """The split with its costs in columns, the loss, and the families that keep those columns out of a model."""
+    X, y, X_test, y_test = public_split(name)
+    if name == "german_credit":
+        return X, y, X_test, y_test, {"good": {"bad": 1}, "bad": {"good": 5}}, "auto"
+    if name == "churn":
+        loss = {0: {1: fb.column("cost_false_alarm")}, 1: {0: fb.column("cost_miss")}}
+        return X, y, X_test, y_test, loss, dict.fromkeys(["cost_false_alarm", "cost_miss"], "ignore")
+    X, X_test = (rows.assign(miss=np.maximum(1, 0.0061575 * rows["balance"])) for rows in (X, X_test))
+    return X, y, X_test, y_test, {"no": {"yes": 1}, "yes": {"no": fb.column("miss")}}, {"miss": "ignore"}
 
 
 def blobs(seed=0):

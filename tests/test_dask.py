@@ -99,8 +99,6 @@ def test_rows_are_never_gathered_or_read_early():
     ):
         with pytest.raises(ValueError, match="X is a Dask collection"):
             estimator.fit(lazy, Y)
-    with pytest.raises(ValueError, match="binned by quantiles"):
-        fb.TAN().fit(scattered(X), Y)
     with pytest.raises(ValueError, match="In partition 3: X: row 7, column 0 is infinite"):
         fb.GaussianClassifier().fit(scattered(np.where(np.arange(6000)[:, None] == 1007, np.inf, X)), Y)
 

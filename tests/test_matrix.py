@@ -51,6 +51,8 @@ ARGUMENTS = {
 
 
 def made(kind, **given):
+    if kind is fb.NaiveBayes:
+        given = {"features": "gaussian"} | given  # which "auto" would not make of so few values
     kind = Exponential if kind is fb.GenerativeClassifier else kind
     return kind(
         **{name: value for name, value in ARGUMENTS.items() if name in inspect.signature(kind).parameters} | given
@@ -66,7 +68,15 @@ def per_row_methods(model):
     methods = (
         name for name in dir(type(model)) if not name.startswith(("_", "set_")) and callable(getattr(type(model), name))
     )
-    return [name for name in methods if "out" in inspect.signature(getattr(type(model), name)).parameters]
+    found = [name for name in methods if "out" in inspect.signature(getattr(type(model), name)).parameters]
+    inner = model
+    while isinstance(inner, (*RULES, fb.Calibrated)):
+        inner = inner.estimator_
+    if "explain" in found and not isinstance(inner, fb.NaiveBayes | fb.TAN | fb.SPODE):
+        with pytest.raises(ValueError, match="explain needs"):
+            model.explain(X)
+        found.remove("explain")
+    return found
 
 
 def answer(model, method, rows, **options):
@@ -75,8 +85,10 @@ def answer(model, method, rows, **options):
 
 
 SEQUENCES = {fb.HiddenMarkovModel, fb.SequenceClassifier}
-GAUSSIAN = {fb.GaussianClassifier, fb.MixtureClassifier, fb.GaussianMixture, fb.NaiveBayes, *SEQUENCES, *RULES}
+GAUSSIAN = {fb.GaussianClassifier, fb.MixtureClassifier, fb.GaussianMixture, fb.NaiveBayes, fb.Calibrated}
+GAUSSIAN |= {*SEQUENCES, *RULES}
 IN_PARTITIONS = {fb.GaussianClassifier, fb.NaiveBayes, fb.GaussianMixture, fb.MixtureClassifier, fb.MixtureRegressor}
+IN_PARTITIONS |= {fb.SPODE, fb.TAN, fb.AODE, fb.Calibrated}
 
 
 def refusal(kind, rule, what):
@@ -95,8 +107,6 @@ def refusal(kind, rule, what):
         return "Dask collection"
     if what == "image" and kind in SEQUENCES:
         return "a sequence is steps by columns"
-    if what == "lazy fit" and kind in (fb.SPODE, fb.TAN, fb.AODE):
-        return "binned by quantiles"
     if what == "lazy fit" and kind not in {*IN_PARTITIONS, fb.MinimumRisk, fb.RejectOption}:
         return "Dask collection"
     if what == "noise" and kind not in GAUSSIAN:
@@ -220,7 +230,10 @@ def test_noise_reaches_the_model_or_is_refused(kind, rule):
         with pytest.raises(ValueError, match=words):
             model.predict(X, noise_var=NOISE)
         return
-    inner, loud = model if rule is None else model.estimator_, np.where(np.arange(3) == 2, 1e12, 0 * NOISE)
+    inner, loud = (
+        model if rule is None or getattr(model, "calibration_", None) else model.estimator_,
+        np.where(np.arange(3) == 2, 1e12, 0 * NOISE),
+    )
     assert_allclose(model.predict_proba(X, noise_var=NOISE, verbose=True), inner.predict_proba(X, noise_var=NOISE))
     for noise in (loud[:, ::-1], loud[0, ::-1], {"c": 1e12}, {"c": loud[:, 2]}, pd.DataFrame(loud, columns=NAMES)):
         assert_array_equal(model.predict(FRAME[NAMES[::-1]], noise_var=noise), model.predict(FRAME.assign(c=np.nan)))
@@ -247,7 +260,10 @@ def test_a_rule_takes_the_model_or_refuses_it_by_name(kind, rule):
     assert_array_equal(frozen.predict_proba(X), fitted(kind).predict_proba(X))
     actions = fitted(kind, rule).predict(X)
     if rule is fb.MinimumRisk:
-        assert_array_equal(actions, fitted(kind).predict(X))
+        calibrated = fitted(kind, rule).calibration_ is not None and kind is not fb.Calibrated
+        assert_array_equal(
+            actions, (fb.Calibrated(made(kind)).fit(FRAME, Y) if calibrated else fitted(kind)).predict(X)
+        )
     else:  # the others move the threshold, or add a band round it
         odds = fitted(kind, rule).predict_proba(X)[:, 1]
         assert odds[actions == 0].max(initial=0) <= odds[actions == 1].min(initial=1) + 1e-12

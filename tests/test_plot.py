@@ -79,3 +79,19 @@ def test_the_wrong_shape_of_model():
     ):
         with pytest.raises(ValueError, match=message):
             draw(model)
+
+
+def test_reliability_and_decision_curves_show_the_counts():
+    model = fb.GaussianClassifier.from_parameters([0, 2], 1, priors=[0.8, 0.2], classes=["$a$", "_b"])
+    X, y = model.sample(20_000, random_state=0)
+    points = plot.reliability(fb.MinimumRisk.from_model(model), X, y).lines[-1].get_xydata()
+    assert len(points) == 10
+    np.testing.assert_allclose(*points.T, atol=0.025)
+    thresholds, benefits = plot.decision_curve(model, X, y).lines[-1].get_xydata()[::40].T
+    acted = model.predict_proba(X)[:, 1:] > thresholds
+    gains = np.where((y == "_b")[:, None], 1, -thresholds / (1 - thresholds))
+    np.testing.assert_allclose(benefits, (acted * gains).mean(axis=0), atol=1e-12)
+    three = fb.GaussianClassifier.from_parameters([0, 2, 4], 1)
+    assert "most probable" in plot.reliability(three, *three.sample(99, 0)).get_xlabel()
+    with pytest.raises(ValueError, match="needs positive or null_class"):
+        plot.decision_curve(three, *three.sample(99, 0))

@@ -1,4 +1,4 @@
-"""Pass, review or block simulated payments, from a frame of text, flags, numbers and missing cells, at each one's own costs."""
+"""Pass, review or block simulated payments, from a frame of text, flags and numbers, at each one's own costs."""
 
 import numpy as np
 import pandas as pd

@@ -14,13 +14,15 @@ from fastbayes._kernels.categories import count_codes
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array
 from fastbayes._runtime.workspace import Workspace, lane_count
 
+MOST_PAIRED = 1024  # a column with more categories is counted alone
 _NO_LINES = np.empty(0, INT64)
 
 
 class Slots:
     """The categories of all columns end to end. Each column's are followed by one slot for its missing cells."""
 
-    def __init__(self, sizes: Array) -> None:
+    def __init__(self, sizes: Array, most_paired: float = MOST_PAIRED) -> None:
+        self.most_paired = most_paired
         self.sizes, self.total = sizes, int(sizes.sum()) + sizes.size
         self.missing = np.cumsum(sizes + 1) - 1
         self.starts = self.missing - sizes
@@ -28,6 +30,16 @@ class Slots:
     @cached_property
     def owners(self) -> Array:
         return np.arange(self.sizes.size).repeat(self.sizes + 1)
+
+    @cached_property
+    def paired(self) -> "Slots":
+        """The slots by which pairs are laid out. A column that is counted alone has only that of its missing cells."""
+        alone = self.sizes > self.most_paired
+        return Slots(np.where(alone, 0, self.sizes), self.most_paired) if alone.any() else self
+
+    def among_paired(self, slots: Array) -> Array:
+        owners = self.owners[slots]
+        return self.paired.starts[owners] + np.minimum(slots - self.starts[owners], self.paired.sizes[owners])
 
     @cached_property
     def pair_starts(self) -> Array:
@@ -55,12 +67,15 @@ class Counts(NamedTuple):
 
     @classmethod
     def zeros(cls, slots: Slots, classes: int, paired: bool) -> "Counts":
-        return cls(slots, np.zeros((classes, slots.total)), np.zeros((classes, slots.pair_starts[-1] if paired else 0)))
+        return cls(
+            slots, np.zeros((classes, slots.total)), np.zeros((classes, slots.paired.pair_starts[-1] if paired else 0))
+        )
 
     def add_rows(self, rows: Array, classes: Array, weights: Array, space: Workspace) -> bool:
         """Returns whether every cell was a code or NaN."""
         slots, d = self.slots, rows.shape[1]
-        layout = np.zeros((1, d)), slots.sizes, slots.starts, slots.pair_starts if self.pairs.size else _NO_LINES
+        paired = slots.paired.sizes, slots.paired.starts, slots.paired.pair_starts if self.pairs.size else _NO_LINES
+        layout = np.zeros((1, d)), slots.sizes, slots.starts, *paired
         scratch = space.array("tile", (d, lane_count(FLOAT64)), FLOAT64), space.array("slots of a row", (d,), INT64)
         known = count_codes(rows, layout, classes, weights, scratch, self.singles, self.pairs)
         self.singles[:, slots.missing] = 0.0
@@ -71,15 +86,20 @@ class Counts(NamedTuple):
     def add(self, other: "Counts", classes: Array, indices: Array) -> None:
         """Add other counts, whose classes and slots have these indices here. Only unused slots may share a place."""
         self.singles[classes[:, None], indices] += other.singles
-        for j, start in enumerate(other.slots.starts.tolist() if other.pairs.size else []):
-            column_slots = other.slots.of(j)
-            counts = other.pairs[:, other.slots.pairs(column_slots, np.arange(start))]
-            self.pairs[classes[:, None, None], self.slots.pairs(indices[column_slots], indices[:start])] += counts
+        if not other.pairs.size:
+            return
+        ours, theirs = self.slots.paired, other.slots.paired
+        in_full = other.slots.missing[theirs.owners] - (theirs.missing[theirs.owners] - np.arange(theirs.total))
+        indices = self.slots.among_paired(indices[in_full])
+        for j, start in enumerate(theirs.starts.tolist()):
+            column_slots = theirs.of(j)
+            counts = other.pairs[:, theirs.pairs(column_slots, np.arange(start))]
+            self.pairs[classes[:, None, None], ours.pairs(indices[column_slots], indices[:start])] += counts
 
     def joint(self, parent: int, children: Array) -> tuple[Array, Slots]:
         """(classes, the parent's slots, the children's slots) with 0 where either is missing, and the last's layout."""
-        column_slots, theirs = self.slots.of(parent), Slots(self.slots.sizes[children])
-        counts = self.pairs[:, self.slots.pairs(column_slots, self.slots.of(children))]
+        slots = self.slots.paired
+        counts, theirs = self.pairs[:, slots.pairs(slots.of(parent), slots.of(children))], Slots(slots.sizes[children])
         counts[:, -1] = counts[..., theirs.missing] = 0.0
         return counts, theirs
 
@@ -113,15 +133,16 @@ def smoothed(counts: Array, slots: Slots, alpha: float, otherwise: Array | None 
     return probabilities
 
 
-def conditional_information(counts: Counts) -> Array:
+def conditional_information(counts: Counts, wanted: Array) -> Array:
     """(columns, columns): the mutual information of two columns given the class, times the weight that shows both."""
     d = counts.slots.sizes.size
     information = np.zeros((d, d))
-    for j in range(1, d):
-        joint, theirs = counts.joint(j, np.arange(j))
+    columns = np.flatnonzero(wanted)
+    for position, j in enumerate(columns[1:].tolist(), 1):
+        joint, theirs = counts.joint(j, earlier := columns[:position])
         alone = joint.sum(axis=1, keepdims=True)
         expected = theirs.totals(joint) * ratio(alone, theirs.totals(alone))
-        information[j, :j] = np.add.reduceat(xlogy(joint, ratio(joint, expected)).sum(axis=(0, 1)), theirs.starts)
+        information[j, earlier] = np.add.reduceat(xlogy(joint, ratio(joint, expected)).sum(axis=(0, 1)), theirs.starts)
     return np.maximum(information + information.T, 0.0)
 
 

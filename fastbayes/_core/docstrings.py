@@ -11,6 +11,8 @@ y : array of shape (rows,)
     Each row's true class.
 sample_weight : array of shape (rows,) or None
     A weight of k counts as k copies of the row.
+groups : array of shape (rows,) or None
+    Rows that belong together, such as those of one patient. A group is held out whole.
 noise_var : array of shape (d,) or (rows, d), dict by column, or None
     The variances of independent Gaussian noise on the cells of X, for a model with Gaussian columns.
 lengths : array of shape (sequences,) or None
@@ -25,7 +27,7 @@ max_iter : int
     The cap on iterations.
 tol : float
     The gain in mean log-likelihood at which to stop.
-priors : array of shape (classes,), dict or None
+priors : array of shape (classes,), dict, "equal" or None
     In the order of `classes_`, or by label. None takes the training frequencies.
 classes : array of shape (classes,) or None
     Classes that may not have a row yet. The keys of `priors` count too, if it is a dict.

@@ -119,6 +119,12 @@ def refuse_weighted_infinity(rows: Array, weights: Array | None, span: slice) ->
     refuse_infinity(rows if weights is None else np.where(weights[span, None] > 0, rows, 0.0))
 
 
+def mean_filled(cells: Array) -> Array:
+    """With each missing cell at the mean of its column's others, or at 0."""
+    shown = ~np.isnan(cells)
+    return np.where(shown, cells, ratio(cells.sum(axis=0, where=shown), shown.sum(axis=0)))
+
+
 def ratio(top: Array, bottom: Array | float) -> Array:
     """top / bottom, and 0 where the bottom is not positive."""
     return top / np.where(np.greater(bottom, 0), bottom, np.inf)

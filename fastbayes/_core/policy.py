@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose, Scorer, Scorers, for_each_block
+from fastbayes._core.blocks import Densities, Purpose, Scorer, Scorers, for_each_block
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.posteriors import GivenScores
 from fastbayes._core.results import Chooser, to_log_posteriors, to_posteriors, write_rows
 from fastbayes._core.state import stored_array
 from fastbayes._input.table import ArrayTable, Table
+from fastbayes._input.values import RowError
 from fastbayes._kernels.decisions import error_probabilities, expected_row_values, expected_values
 from fastbayes._kernels.tiles import ERROR_PROBABILITY, LOG_MARGINAL, PANEL
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
@@ -78,7 +79,7 @@ class RowLosses(Protocol):
     """A classes x actions table for each row."""
 
     def read(self, start: int, stop: int) -> Array:
-        """Those rows' tables, flattened, finite and in float64."""
+        """Those rows' tables, flattened and in float64. +inf forbids an action wherever its class is possible."""
 
 
 def regrets(loss: Array) -> Array:
@@ -130,10 +131,8 @@ class Decider:
             if losses is None:
                 self.act(scorer, block, out[start:stop], workspace, chooser, slack)
             else:
-                to_posteriors(scorer, block, stop - start)
-                chooser.write(
-                    self._row_risks(block, losses, start, stop, workspace), out[start:stop], workspace, -1.0, slack
-                )
+                values = self._row_risks(scorer, block, losses, slice(start, stop), workspace, deciding=True)
+                chooser.write(values, out[start:stop], workspace, -1.0, slack)
 
         extra_cells = self.classes * self.choices if losses else self.regrets.lines if self.regrets is not None else 0
         for_each_block(table, scorer, consume, extra_cells)
@@ -172,21 +171,35 @@ class Decider:
         out = np.empty((table.n_rows, self.choices), table.dtype)
 
         def consume(block: Array, start: int, stop: int, workspace: Workspace) -> None:
-            to_posteriors(scorer, block, stop - start)
             if losses is None:
+                to_posteriors(scorer, block, stop - start)
                 values = expectation.of(block, stop - start, workspace)
             else:
-                values = self._row_risks(block, losses, start, stop, workspace)
+                values = self._row_risks(scorer, block, losses, slice(start, stop), workspace, deciding=False)
             write_rows(values, out[start:stop], workspace)
 
         for_each_block(table, scorer, consume, self.choices * (self.classes if losses else 1))
         return out
 
-    def _row_risks(self, block: Array, losses: RowLosses, start: int, stop: int, workspace: Workspace) -> Array:
-        tables, cells = losses.read(start, stop), self.classes * self.choices
+    def _row_risks(
+        self, scorer: Scorer, block: Array, losses: RowLosses, span: slice, workspace: Workspace, deciding: bool
+    ) -> Array:
+        tables, cells, count = losses.read(span.start, span.stop), self.classes * self.choices, span.stop - span.start
         values = workspace.array("values", (self.choices, block.shape[1]), FLOAT64)
-        tile = workspace.array("losses", (cells, lane_count(FLOAT64)), FLOAT64)
+        tile, forbidden = workspace.array("losses", (cells, lane_count(FLOAT64)), FLOAT64), None
+        if tables.max() == np.inf:  # judged from the logs, since a posterior that is not zero may round to it
+            infinite, possible = (
+                tables == np.inf,
+                block[: self.classes, :count] > (-np.inf if scorer.logarithmic else 0),
+            )
+            forbidden = (infinite.T.reshape(self.classes, self.choices, count) & possible[:, None]).any(axis=0)
+            tables = np.where(infinite, 0.0, tables)
+            if deciding and (stuck := forbidden.all(axis=0)).any():
+                raise RowError("loss forbids every action for row ", span.start + int(stuck.argmax()), ".")
+        to_posteriors(scorer, block, count)
         expected_row_values(block, self.classes, tables, np.zeros((1, cells)), tile, values)
+        if forbidden is not None:
+            values[:, :count][forbidden] = np.inf
         return values
 
 
@@ -221,7 +234,7 @@ def _slack(dtype: DType) -> float:
     return math.ldexp(_ROUNDINGS, -23 if dtype is FLOAT32 else -52)
 
 
-def decide_scores(policy: Policy, scores: Array) -> Array:
-    """The action numbers for a (rows, classes) table of log scores."""
-    decider = Decider(policy, Scorers(GivenScores(), policy.log_weights), np.arange(policy.n_actions))
+def decide_scores(policy: Policy, scores: Array, source: Densities | None = None) -> Array:
+    """The action numbers for a (rows, classes) table of log scores, which a `source` may first change."""
+    decider = Decider(policy, Scorers(source or GivenScores(), policy.log_weights), np.arange(policy.n_actions))
     return decider.decide(ArrayTable(scores))

@@ -4,15 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from fastbayes._input.labelled import in_order
+from fastbayes._core.checks import check_option
+from fastbayes._input.labelled import in_order, refuse_unlabelled
 from fastbayes._input.values import as_real
 from fastbayes._runtime.arrays import Array, read_only
 
 _SUM_TOLERANCE = 1e-5
 
 
-def check_priors(priors: Any, classes: Array, argument: str = "priors") -> Array:
-    """Priors in the order of `classes`, summing to 1."""
+def check_priors(priors: Any, classes: Array, argument: str = "priors", unsorted: bool = False) -> Array:
+    """Priors in the order of `classes`, summing to 1. `unsorted` classes make any order ambiguous."""
+    if isinstance(priors, str):
+        check_option(priors, f"{argument}, if it is a word,", ("equal",))
+        return read_only(np.full(classes.size, 1 / classes.size))
+    if unsorted:
+        refuse_unlabelled(priors, argument)
     values = in_order(priors, [classes], argument)
     if values.shape != classes.shape:
         raise ValueError(

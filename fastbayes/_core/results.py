@@ -41,8 +41,8 @@ def narrow(values: Array, out: Array) -> None:
     """Copy to a lower precision, in which what was finite stays finite."""
     largest = np.finfo(out.dtype).max
     np.clip(values, -largest, largest, out=out, casting="same_kind")
-    if out.size and out.min() == -largest:
-        out[np.isneginf(values)] = -np.inf
+    if out.size and (out.min() == -largest or out.max() == largest):
+        np.copyto(out, values, casting="same_kind", where=np.isinf(values))
 
 
 def score_table(

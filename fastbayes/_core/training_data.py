@@ -40,6 +40,16 @@ class Batch(NamedTuple):
     def changed(self, change: Callable[["Batch"], "Batch"]) -> "Batch":
         return change(self)
 
+    def picked(self, indices: Array) -> list["Batch"]:
+        """The rows at these ascending indices, in memory, with cells of any type."""
+        if indices.size == self.table.n_rows:
+            return [self]
+        return [
+            Batch(
+                self.table.picked(indices), self.codes[indices], None if self.weights is None else self.weights[indices]
+            )
+        ]
+
     def take(self, indices: Array) -> tuple[Array, Array]:
         """The rows at these ascending indices, and their weights."""
         rows = Picked(self.table, indices).read(0, indices.size, FLOAT64)
@@ -62,13 +72,17 @@ class Scattered:
     def changed(self, change: Callable[[Batch], Batch]) -> "Scattered":
         return Scattered([lazy.task(change, *each) for each in enumerate(self._all)])
 
+    def picked(self, indices: Array) -> list[Batch]:
+        return [batch for (batch,) in self._in_each(Batch.picked, indices)]
+
     def take(self, indices: Array) -> tuple[Array, Array]:
+        found = self._in_each(Batch.take, indices)
+        return np.vstack([rows for rows, _ in found]), np.concatenate([weights for _, weights in found])
+
+    def _in_each(self, method: Callable[[Batch, Array], Any], indices: Array) -> tuple[Any, ...]:
         cuts = np.split(indices, np.searchsorted(indices, self.starts[1:-1]))
         spans = zip(self.batches.items(), cuts, self.starts, strict=False)
-        found = lazy.computed(
-            [lazy.task(Batch.take, *each, within - start) for each, within, start in spans if within.size]
-        )
-        return np.vstack([rows for rows, _ in found]), np.concatenate([weights for _, weights in found])
+        return lazy.computed([lazy.task(method, *each, within - start) for each, within, start in spans if within.size])
 
 
 Data = Batch | Scattered
@@ -80,6 +94,15 @@ def _summary(batch: Batch) -> tuple[Any, ...]:
 
 def moments_of(data: Data, classes: int, structure: CovarianceType) -> Moments:
     return data.total(lambda batch: collect(*batch, classes, structure))
+
+
+def row_counts(data: Data, moments: Moments) -> Array:
+    """How many rows of positive weight each class has."""
+
+    def counted(batch: Batch) -> Array:
+        return np.bincount(batch.codes, None if batch.weights is None else batch.weights > 0, moments.weights.size)
+
+    return moments.weights if isinstance(data, Batch) and data.weights is None else data.total(counted)
 
 
 def rows_of_class(data: Data, k: int | None) -> Data:

@@ -12,8 +12,10 @@ from fastbayes._input.table import ArrayTable, Table
 from fastbayes._input.values import EXACT_INTEGERS, RowError, is_interval, is_missing, is_number, python_value
 from fastbayes._input.views import Selected
 from fastbayes._kernels.categories import UNKNOWN, find_codes, look_up
+from fastbayes._kernels.tiles import rows_to_block
 from fastbayes._runtime.arrays import FLOAT64, INT64, Array, DType
 from fastbayes._runtime.threads import run_tasks
+from fastbayes._runtime.workspace import lane_count, round_up
 
 _FEW_ROWS, _INT32 = 24, np.dtype(np.int32)
 
@@ -51,15 +53,21 @@ class Encoder:
     """`categories` has the values of each coded column. A column that also has `cuts` is binned, and its categories
     are one value from each bin. Other columns stay numbers.
 
-    A value that is no category gets the code `UNKNOWN`, or if `strict` is refused.
+    A value that is no category gets the code `UNKNOWN`, or if `strict` is refused. The `ignored` columns have no
+    categories, and are never read.
     """
 
     missing, noun = np.nan, "categories"
 
     def __init__(
-        self, categories: dict[int, Array], cuts: dict[int, Array] | None = None, strict: bool = False
+        self,
+        categories: dict[int, Array],
+        cuts: dict[int, Array] | None = None,
+        strict: bool = False,
+        ignored: Iterable[int] = (),
     ) -> None:
         self.categories, self.cuts, self.strict = dict(sorted(categories.items())), cuts or {}, strict
+        self.ignored = frozenset(ignored)
         self.columns = np.array(list(self.categories), INT64)
         self.sizes = np.array([values.size for values in self.categories.values()], INT64)
 
@@ -97,6 +105,9 @@ class Encoder:
 
         `sources` says where each is in the table, if not at its own index. None is a column that is wholly missing.
         """
+        if self.ignored and sources is None:
+            columns = np.arange(table.n_columns) if columns is None else columns
+            sources = [None if j in self.ignored else j for j in columns.tolist()]
         searchable = (
             sources is None and not self.strict and table.all_numbers and len(self.keys) == len(self.categories)
         )
@@ -185,9 +196,12 @@ class _SearchedNumbers(Table):
 
     def _span(self, start: int, stop: int, dtype: DType) -> Array:
         rows = self.table.read(start, stop, np.dtype(np.float64))
-        rows = np.array(rows, order="C", copy=None if rows.flags.owndata else True)
-        find_codes(rows, *self.encoder.searches)
-        return rows
+        lanes = lane_count(FLOAT64)
+        lines = np.empty((self.n_columns, round_up(len(rows), lanes) | lanes))
+        rows_to_block(rows, np.zeros((1, self.n_columns)), lines)
+        lines[:, len(rows) :] = 0.0
+        find_codes(lines, len(rows), *self.encoder.searches)
+        return lines[:, : len(rows)].T
 
 
 class _EncodedColumns(Selected):
@@ -221,7 +235,7 @@ class _EncodedColumns(Selected):
                 return
             out[c] = self.missing if cells is None else cells[start:stop]
             if search is not None:
-                find_codes(out[c, :, None], search, self.keys)
+                find_codes(out[c, None], stop - start, search, self.keys)
 
         run_tasks(task, self.n_columns, (stop - start) >> 17)
         return out.T

@@ -138,6 +138,8 @@ def rows_of(X: Any, rows: Any) -> Any:
         return [X[row] for row in rows]
     if not isinstance(rows, slice) and type(X).__module__.startswith("pyarrow"):
         return X.take(rows)
+    if not isinstance(rows, slice) and type(X) is np.ndarray and X.flags.c_contiguous and rows.dtype.kind != "b":
+        return X.take(rows, axis=0)  # which is several times quicker than indexing
     X = X if hasattr(X, "__getitem__") else np.asarray(X)
     return getattr(X, "iloc", X)[rows]
 
@@ -176,6 +178,14 @@ def flattened(image: Array, axes: int) -> Any:
     if image.size and any(outer[1] != math.prod(inner) for outer, inner in itertools.pairwise(steps)):
         return Pixels(image, axes)
     return image.reshape(math.prod(image.shape[:axes]), *image.shape[axes:])
+
+
+def as_rows(X: Any) -> Any:
+    """Unwrapped rows, with an image's pixels as rows. That may copy it."""
+    if len(shape := shape_of(X)) < 3 or isinstance(X, list | tuple):
+        return X
+    pixels = np.asanyarray(X.array if type(X) is NamedArray else X).reshape(-1, shape[-1])
+    return replace(X, array=pixels) if type(X) is NamedArray else pixels
 
 
 def index_of(X: Any) -> Any:

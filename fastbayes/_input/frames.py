@@ -40,8 +40,10 @@ class FrameTable(Table):
     def objects(self) -> list[Sequence[Any]]:
         return list(zip(*(as_array(column, self.argument).tolist() for column in self.frame), strict=True))
 
-    def rows(self, start: int, stop: int) -> Table:
-        return self if stop - start == self.n_rows else type(self)(self._part(start, stop), self.names, self.argument)
+    def picked(self, rows: Array | slice) -> Table:
+        if isinstance(rows, slice) and rows.stop - rows.start == self.n_rows:
+            return self
+        return type(self)(self._rows(rows), self.names, self.argument)
 
     def check_numbers(self) -> None:
         for j, kind in enumerate(() if self.all_numbers else self.types):
@@ -79,7 +81,10 @@ class FrameTable(Table):
         return [_type_name(getattr(column, "dtype", None) or column.type) for column in self.frame]
 
     def _part(self, start: int, stop: int) -> Any:
-        return [rows_of(column, slice(start, stop)) for column in self.frame]
+        return self.frame if stop - start == self.n_rows else self._rows(slice(start, stop))
+
+    def _rows(self, rows: Array | slice) -> Any:
+        return [rows_of(column, rows) for column in self.frame]
 
     def _arrays(self, part: Any) -> Iterable[Array]:
         return map(np.asanyarray, part)
@@ -92,8 +97,8 @@ class _NativeFrame(FrameTable):
     def _length(self) -> int:
         return len(self.frame)
 
-    def _part(self, start: int, stop: int) -> Any:
-        return self.frame if stop - start == self.n_rows else rows_of(self.frame, slice(start, stop))
+    def _rows(self, rows: Array | slice) -> Any:
+        return rows_of(self.frame, rows)
 
 
 class _ArrowFrame(_NativeFrame):

@@ -100,6 +100,11 @@ def check_weights(sample_weight: Any, n_rows: int, *, all_zero: bool = False) ->
     return weights
 
 
+def in_rows(weights: Array) -> Array:
+    """Weights that are smaller than counts, scaled so that the mean row counts as one. For tests of significance."""
+    return weights / min(weights.sum() / np.count_nonzero(weights), 1.0) if weights.any() else weights
+
+
 def warn_if_normalised(total: float, n_rows: int) -> None:
     """For a fit whose result depends on how many rows there are."""
     if n_rows > 10 and abs(total - 1) < 1e-6:

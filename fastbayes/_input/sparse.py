@@ -45,8 +45,8 @@ class SparseTable(Table):
         matrix = self.matrix
         return SparseRows(matrix.indptr[start : stop + 1], matrix.indices, matrix.data, self.n_columns)
 
-    def rows(self, start: int, stop: int) -> Table:
-        part = SparseTable(self.matrix[start:stop])
+    def picked(self, rows: Array | slice) -> Table:
+        part = SparseTable(self.matrix[rows])
         part.names = self.names
         return part
 

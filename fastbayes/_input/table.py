@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbayes._input.columns import Column, column_of
+from fastbayes._input.containers import rows_of
 from fastbayes._input.values import CellError, RowError, as_floats
 from fastbayes._runtime.arrays import FLOAT32, FLOAT64, Array, DType
 from fastbayes._runtime.sizes import SPAN_BYTES
@@ -59,7 +60,8 @@ class Table:
         """The rows as Python values: the quick way for a few."""
         raise NotImplementedError
 
-    def rows(self, start: int, stop: int) -> "Table":
+    def picked(self, rows: Array | slice) -> "Table":
+        """Some rows, with cells of any type."""
         raise NotImplementedError
 
     def check_numbers(self) -> None:
@@ -100,8 +102,8 @@ class ArrayTable(Table):
     def objects(self) -> list[Sequence[Any]]:
         return self.array.tolist()
 
-    def rows(self, start: int, stop: int) -> Table:
-        return ArrayTable(self.array[start:stop], self.argument, self.names)
+    def picked(self, rows: Array | slice) -> Table:
+        return ArrayTable(rows_of(self.array, rows), self.argument, self.names)
 
     def check_numbers(self) -> None:
         if self.array.dtype.kind not in "fiubO":

@@ -20,13 +20,17 @@ from fastbayes._runtime.vectors import (
     lanes,
     load,
     load_eight,
+    load_rest,
+    magnitude,
     put,
     select,
     splat,
     store,
+    store_rest,
 )
 
 UNKNOWN = -2.0  # the code of a value that is no category
+_FEW_KEYS = 64  # comparing a vector with each of so many is quicker than a binary search for each lane
 _ROUNDER, _ROUNDER_BITS = 2.0**52, 0x433 << 52
 
 
@@ -38,19 +42,30 @@ def look_up(codes: Codes, values: In1, out: Out1) -> None:
 
 
 @kernel
-def find_codes(rows: Out2, columns: Ints2, keys: In2) -> None:
-    """Replace finite values by codes. A line of `columns` is a column, where its ascending keys start, how many there
-    are, and whether they are the lower ends of bins."""
-    for top in range(0, rows.shape[0], 128):
-        for c in range(columns.shape[0]):
-            j, first, count, binned = columns[c, 0], columns[c, 1], columns[c, 2], columns[c, 3]
-            for i in range(top, min(top + 128, rows.shape[0])):
-                x, at, left = cell(rows, i, j), first, count
+def find_codes(lines: Out2, count: int, columns: Ints2, keys: In2) -> None:
+    """Replace the finite values among the first `count` of some lines by codes. A row of `columns` is a line, where its
+    ascending keys start, how many there are, and whether they are the lower ends of bins."""
+    for c in range(columns.shape[0]):
+        j, first, size, binned = columns[c, 0], columns[c, 1], columns[c, 2], columns[c, 3]
+        if size > _FEW_KEYS:
+            for i in range(count):
+                x, at, left = cell(lines, j, i), first, size
                 while left > 1:
                     at += (left >> 1) & -np.int64(cell(keys, 0, at + (left >> 1)) <= x)  # no branch to mispredict
                     left -= left >> 1
-                code = float(at - first) if (count > 0) & ((binned > 0) | (cell(keys, 0, at) == x)) else UNKNOWN
-                put(rows, i, j, code if math.isfinite(x) else x)
+                code = float(at - first) if (binned > 0) | (cell(keys, 0, at) == x) else UNKNOWN
+                put(lines, j, i, code if math.isfinite(x) else x)
+            continue
+        for start in range(0, count, lanes(lines)):
+            values = load_rest(lines, j, start)
+            codes = splat(values, -1.0 if binned and size else UNKNOWN)
+            if binned:
+                for key in range(first, first + size):
+                    codes += select(values >= cell(keys, 0, key), 1.0, splat(values, 0.0))
+            else:
+                for key in range(size):
+                    codes = select(values == cell(keys, 0, first + key), float(key), codes)
+            store_rest(lines, j, start, select(magnitude(values) < math.inf, codes, values))
 
 
 @subroutine
@@ -67,7 +82,7 @@ def _load_codes(rows: Array, start: int, zeros: Array, sizes: Array, tile: Array
     return every(strange == 0.0)
 
 
-_SlotLayout = tuple[In2, Ints, Ints, Ints]  # zeros, sizes, starts, pair_starts
+_SlotLayout = tuple[In2, Ints, Ints, Ints, Ints, Ints]  # zeros; sizes and starts, alone and in pairs; pair_starts
 _Scratch = tuple[Out2, OutInts]  # tile, slots
 
 
@@ -77,7 +92,7 @@ def count_codes(
 ) -> bool:
     """singles[class, starts[j] + code] gains each row's weight, and with `pair_starts`, pairs[class, pair_starts[a] +
     b] for the slots a and b of every two columns, the later first. Returns whether every cell was a code or NaN."""
-    zeros, sizes, starts, pair_starts = layout
+    zeros, sizes, starts, paired_sizes, paired_starts, pair_starts = layout
     tile, slots = scratch
     known = True
     for start in range(0, rows.shape[0], lanes(tile)):
@@ -85,9 +100,10 @@ def count_codes(
         for i in range(min(lanes(tile), rows.shape[0] - start)):
             k, weight = classes[start + i], weights[start + i]
             for j in range(rows.shape[1]):
-                slots[j] = slot = starts[j] + int(cell(tile, j, i))
+                slot = starts[j] + int(cell(tile, j, i))
                 put(singles, k, slot, cell(singles, k, slot) + weight)
             for j in range(rows.shape[1] if pair_starts.size else 0):
+                slots[j] = paired_starts[j] + min(int(cell(tile, j, i)), paired_sizes[j])
                 line = pair_starts[np.uint64(slots[j])]
                 for earlier in range(j):
                     put(pairs, k, line + slots[earlier], cell(pairs, k, line + slots[earlier]) + weight)

@@ -8,6 +8,8 @@ from fastbayes._runtime.compiler import dual_kernel, helper, kernel
 from fastbayes._runtime.elementary import by_precision, exp, log, log1p
 from fastbayes._runtime.vectors import (
     Vector,
+    cell,
+    every,
     fma,
     lane_sum,
     lanes,
@@ -19,6 +21,9 @@ from fastbayes._runtime.vectors import (
     store,
     store_rest,
 )
+
+NO_EVIDENCE = 1e-9  # log scores this close differ only by rounding
+_WIDEST = 1e30
 
 
 @helper
@@ -94,6 +99,36 @@ def log_softmax(block: Out2, classes: int, count: int) -> None:
         for k in range(classes):
             store(block, k, start, load(block, k, start) - best - log_total)
         store(block, len(block) + LOG_MARGINAL, start, best + log_total)
+
+
+@helper
+def _compressed(gap: Vector, shape: Array, tame: bool) -> Vector:
+    """A `tame` gap is known to be far from overflow."""
+    logs = log(fma(gap if tame else select(gap < _WIDEST, gap, _WIDEST), cell(shape, 0, 1), 1.0)) * cell(shape, 0, 0)
+    return logs if tame else select(gap < math.inf, logs, cell(shape, 0, 2))
+
+
+@dual_kernel
+def calibrate(block: Out2, count: int, shape: In2, offsets: In2) -> None:
+    """Replace a log score whose gap to the best is g by shape[0, 0] * log(1 + shape[0, 1] * g), or by shape[0, 2] if g
+    is infinite. Class k then gains offsets[1, k], and offsets[0, k] too unless all the row's scores were equal."""
+    classes = offsets.shape[1]
+    for start in range(0, count, lanes(block)):
+        best = worst = load(block, 0, start)
+        for k in range(1, classes):
+            value = load(block, k, start)
+            best, worst = select(value > best, value, best), select(value < worst, value, worst)
+        informed = best - worst > NO_EVIDENCE
+        if classes > 2 and every(informed) and every(best - worst < _WIDEST):
+            for k in range(classes):
+                score = _compressed(best - load(block, k, start), shape, True)
+                store(block, k, start, score + cell(offsets, 0, k) + cell(offsets, 1, k))
+            continue
+        widest = _compressed(best - worst, shape, False)
+        for k in range(classes):
+            gap = best - load(block, k, start)
+            score = select(gap > 0.0, widest, 0.0) if classes == 2 else _compressed(gap, shape, False)
+            store(block, k, start, select(informed, score + cell(offsets, 0, k), 0.0) + cell(offsets, 1, k))
 
 
 @dual_kernel

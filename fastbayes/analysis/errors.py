@@ -154,7 +154,9 @@ def _question(subject: Any, truth: Any) -> tuple[Problem, Decision]:
 
 
 def _exact(problem: Problem, policy: Policy, budget: Budget) -> ConfusionEstimate | None:
-    tilts = all(model is not None and model.densities.components for model in (problem.model, problem.truth))
+    tilts = problem.calibration is None and all(
+        model is not None and model.densities.components for model in (problem.model, problem.truth)
+    )
     found = exact_method(problem, policy, plane=not tilts or budget.tolerance < _SAMPLED_IN_A_PLANE)
     return None if found is None else found[1]
 

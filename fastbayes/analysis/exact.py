@@ -28,13 +28,18 @@ def log_ratio_forms(problem: Problem) -> list[QuadraticForm] | None:
     return [ratio(model, 0, 1, truth, t).form for t in range(truth.classes)]
 
 
-def exact_confusion(forms: list[QuadraticForm], policy: Policy) -> ConfusionEstimate:
+def exact_confusion(problem: Problem, forms: list[QuadraticForm], policy: Policy) -> ConfusionEstimate:
     cuts, actions = edge(policy, 0, 1)
     cuts = cuts + (policy.log_weights[0] - policy.log_weights[1])
+    if problem.calibration is not None:
+        cuts = problem.calibration.raw_log_ratios(cuts)
     logs, uncertainty = np.full((len(forms), policy.n_actions), -np.inf), np.zeros((len(forms), policy.n_actions))
     for t, form in enumerate(forms):
-        if np.count_nonzero(form.terms) == len(form.terms):  # every row has the same ratio, which may be a tie
-            logs[t, decide_scores(policy, np.array([[0.0, form.constant]]))] = 0.0
+        useless = problem.calibration is not None and problem.calibration.slope == 0
+        if useless or np.count_nonzero(form.terms) == len(
+            form.terms
+        ):  # every row has the same ratio, which may be a tie
+            logs[t, decide_scores(policy, np.array([[0.0, form.constant]]), problem.source)] = 0.0
             continue
         inner = zip(*(part.tolist() for part in form.tails(cuts)), strict=True)
         ends = [

@@ -238,6 +238,13 @@ def propose(problem: Problem, policy: Policy, class_weights: Array, costs: Array
     if not problem.truth.densities.can_sample:
         raise ValueError("The densities cannot be sampled, which this needs. Give each an rvs or ppf method.")
     model, truth = problem.model.densities.components if problem.model else None, problem.truth.densities.components
-    if model is None or truth is None or problem.order is not None or not truth.gaussians.subspace.rank:
+    # Tilts aim at the model's own boundaries, and calibration moves those.
+    if (
+        model is None
+        or truth is None
+        or problem.calibration
+        or problem.order is not None
+        or not truth.gaussians.subspace.rank
+    ):
         return Plain(problem.truth, class_weights, 1.0 if costs is None else float(costs.max()))
     return Tilted(problem, model, truth, policy, class_weights, costs)

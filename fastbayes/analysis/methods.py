@@ -22,7 +22,7 @@ def exact_method(problem: Problem, policy: Policy, plane: bool = True) -> tuple[
     truth = problem.truth
     method: Method
     if policy.floor is None and (forms := log_ratio_forms(problem)) is not None:
-        method = partial(exact_confusion, forms)
+        method = partial(exact_confusion, problem, forms)
     elif (outcomes := integration_points.enumerated(truth)) is not None:
         method = partial(outcomes.confusion, problem)
     elif (

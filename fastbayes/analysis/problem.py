@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastbayes._core.blocks import Purpose
+from fastbayes._core.calibration import given_scores
 from fastbayes._core.policy import Decider, Policy, decide_scores, regrets
+from fastbayes._core.results import score_table
 from fastbayes._input.containers import NamedArray
+from fastbayes._input.table import ArrayTable
 from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.adapter import ClassifierAdapter, adapter_of, unfrozen
@@ -38,17 +42,20 @@ class Problem:
         self.adapter, self.model, advice = adapter, adapter.generative, "Pass truth=, a model that the data follows."
         self.truth = generative(adapter, "The model", advice) if truth is None else generative(truth, "truth")
         self.model_is_truth = self.model is not None and self.model.densities is self.truth.densities
+        self.calibration = adapter.calibration
+        self.source = given_scores(self.calibration, np.zeros(adapter.classes.size))
         self.order = None if truth is None else _column_order(adapter, self.truth)
         serial = [model.most_threads for model in (self.model, self.truth) if model is not None]
         self.most_threads = 1 if adapter.model is None else min(serial)
 
     def actions(self, policy: Policy, rows: Array, densities: Array) -> tuple[Array, Array | None]:
-        """The action numbers for rows with these true log densities, and the model's own log densities if it has any.
+        """The action numbers for rows with these true log densities, and the scores that were acted on if the model has
+        densities.
 
         A row that cannot occur gets any action.
         """
         if self.model_is_truth:
-            return decide_scores(policy, densities.T), densities
+            return self._decided(policy, densities, densities)
         rows = self.truth.densities.decoded(rows)
         rows = rows if self.order is None else np.ascontiguousarray(rows[:, self.order])
         possible = np.isfinite(densities.max(axis=0))
@@ -61,7 +68,16 @@ class Problem:
         lost = np.isneginf((scores + policy.log_weights[:, None]).max(axis=0))
         if policy.floor is None and (lost & (densities.max(axis=0) > -700)).any():
             raise ValueError("truth gives rows that are impossible under the model, so no decision exists for them.")
-        return decide_scores(policy, np.where(lost, -1e300, scores).T), scores
+        return self._decided(policy, np.where(lost, -1e300, scores), scores)
+
+    def _decided(self, policy: Policy, usable: Array, scores: Array) -> tuple[Array, Array]:
+        if self.calibration is None:
+            return decide_scores(policy, usable.T), scores
+        usable = np.where(np.isneginf(usable.max(axis=0)), -1e300, usable)
+        purpose = Purpose.POSTERIOR if policy.floor is None else Purpose.OUTLIERS
+        weighted = score_table(ArrayTable(usable.T), self.source.scorer(FLOAT64, policy.log_weights, purpose))
+        scores = weighted.T - np.where(np.isfinite(policy.log_weights), policy.log_weights, 0.0)[:, None]
+        return decide_scores(policy, usable.T, self.source), scores
 
 
 def possible_actions(adapter: ClassifierAdapter, policy: Policy, rows: Array, possible: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fastbayes._runtime.arrays import Array
 
@@ -49,6 +50,28 @@ AnyEstimate = TypeVar("AnyEstimate", bound=Estimate)
 def estimate_of(kind: type[AnyEstimate], value: float, uncertainty: float, method: str, *more: Any) -> AnyEstimate:
     log_value = math.log(value) if value > 0 else -math.inf if value == 0 else math.nan
     return kind(float(value), log_value, float(uncertainty), method, *more)
+
+
+def mean_estimate(losses: Array, weights: Array, groups: Array | None, method: str) -> Estimate:
+    """The weighted mean of the rows' losses. Weights are frequencies, and the rows of a group are one observation.
+
+    The uncertainty allows for three more rows as bad as the worst, so that a run with no errors is not taken as sure.
+    """
+    present = weights > 0
+    losses, weights, total = losses[present], weights[present], weights.sum()
+    mean = float(np.einsum("i,i", losses, weights) / total)
+    if not math.isfinite(mean):
+        return estimate_of(Estimate, mean, math.inf, method)
+    deviations, count = losses - mean, total
+    if groups is None:
+        squares = np.einsum("i,i,i", deviations, deviations, weights)
+    else:
+        sums, count = np.bincount(groups[present], deviations * weights), np.count_nonzero(np.bincount(groups[present]))
+        squares = np.einsum("i,i", sums, sums)
+    if count <= 1:
+        return estimate_of(Estimate, mean, math.inf, method)
+    error = stdtrit(count - 1, 0.975) * math.sqrt(squares * count / (count - 1)) / total
+    return estimate_of(Estimate, mean, math.hypot(error, 3 * (np.ptp(losses) or 1.0) / total), method)
 
 
 def estimate_of_log(

@@ -421,7 +421,7 @@ class Network(TakesRows, HasFit):
 
         def answer(start: int, stop: int) -> tuple[list[Array], Array]:
             try:
-                codes = states.codes(table.rows(start, stop))
+                codes = states.codes(table.picked(slice(start, stop)))
             except RowError as error:
                 raise error.moved(start) from None
             rows, soft_variables, scale = _with_likelihoods(codes, soft, start, stop)

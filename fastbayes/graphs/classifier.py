@@ -41,7 +41,7 @@ class NetworkClassifier(ReadyMade, BuiltIn):
     target : variable
     features : list or None
         The variables that will be observed; all others by default. Analysis and `sample` use only these.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         In the order of `classes_`, which is sorted, or by label. None takes the network's own.
 
     Attributes

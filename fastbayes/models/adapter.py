@@ -1,5 +1,6 @@
 """One face on classifiers, for rules and analysis: ours give blocks of scores, any other a table of posteriors."""
 
+import copy
 import importlib.util
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,29 +10,39 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from fastbayes._core.blocks import Scorers
+from fastbayes._core.blocks import Purpose, Scorer, Scorers
+from fastbayes._core.calibration import CalibratedScores, Calibration
 from fastbayes._core.fitted import AttributeRefused, HasFit, held
 from fastbayes._core.policy import Policy
 from fastbayes._core.posteriors import GivenPosteriors
-from fastbayes._core.priors import log_of
+from fastbayes._core.priors import check_priors, log_of
+from fastbayes._core.results import score_table, to_posteriors
 from fastbayes._core.rowwise import TakesRows
-from fastbayes._core.state import Estimator
+from fastbayes._core.state import Estimator, stored_array
 from fastbayes._input.containers import NamedArray, index_of, is_column, is_lazy, refuse_lazy, shape_of, unwrapped_rows
 from fastbayes._input.gate import as_table
+from fastbayes._input.labelled import with_labels
 from fastbayes._input.table import Table
-from fastbayes._runtime.arrays import Array
-from fastbayes.models.base import Classifier, state_of
+from fastbayes._runtime.arrays import Array, read_only
+from fastbayes.models.base import Classifier, is_known, state_of
 from fastbayes.models.densities import ClassDensities
 from fastbayes.models.state import GenerativeState, ModelState
 
+_POSTERIOR = Purpose.POSTERIOR
 _POSTERIOR_METHODS = ("predict_proba", "predict_log_proba")
 
 
 class ClassifierAdapter:
     """A fitted classifier. `scorers.log_weights` are the class weights that give its own posteriors.
 
-    `model` is the fitted state of one of ours, and None for any other.
+    `model` is the fitted state of one of ours, and None for any other. Under a `calibration` the scorers give the
+    calibrated posteriors, and `model` is still the one that rows are drawn from.
     """
+
+    calibration: Calibration | None = None
+    adjustment: dict[str, Any] | None = None  # what `adjusted` was given, as plain data
+    _priors: Array | None = None  # in place of the estimator's own
+    _levelling: Array | None = None  # the class weights that turn `scorers` into log likelihoods, if they are known
 
     def __init__(self, estimator: Any, argument: str = "estimator", holder: object = None) -> None:
         """As part of a `holder`, one of our estimators is kept as it is now, whatever happens to the original."""
@@ -42,8 +53,11 @@ class ClassifierAdapter:
             if not hasattr(estimator, "classes_"):
                 check_is_fitted(estimator, "classes_")
             estimator = held(estimator, holder) if holder and isinstance(estimator, HasFit) else estimator
-            self.model = state_of(estimator) if _scores_itself(estimator) else None
-        self.estimator = estimator
+            if _scores_itself(estimator, Adjusts):
+                vars(self).update(vars(estimator._adapter), estimator=estimator, adjustment=None)
+                return
+            self.model = state_of(estimator) if _scores_itself(estimator, Classifier) else None
+        self.estimator = self._source = estimator  # the source gives the posteriors, before any adjustment
         self.n_columns: int | None
         if self.model is not None:
             self.classes, self.scorers, self.rows_depend = self.model.classes, self.model.scorers, False
@@ -62,9 +76,62 @@ class ClassifierAdapter:
         self.scorers = Scorers(GivenPosteriors(self.classes.size), np.zeros(self.classes.size))
         self._contents = _contents(estimator)
 
+    def adjusted(self, calibration: Calibration | None, levelling: Array, priors: Array) -> "ClassifierAdapter":
+        """With a calibration and these priors. `levelling` turns the scores so far into log likelihoods."""
+        if calibration is None and self.model is not None and np.array_equal(priors, self.priors):  # type: ignore[arg-type]
+            return self
+        if calibration is not None and self.calibration is not None:
+            raise ValueError(f"This {self.name} is calibrated already. Calibrate its estimator_ instead.")
+        twin, densities = copy.copy(self), self.scorers.densities
+        if calibration is not None:
+            twin.calibration, densities = calibration, CalibratedScores(densities, calibration, levelling)
+        twin._priors, twin._levelling = read_only(priors), levelling * (calibration is None)
+        twin.scorers = Scorers(densities, twin._levelling + log_of(priors))
+        twin.adjustment = {
+            "calibration": calibration and calibration.exported(),
+            "levelling": levelling,
+            "priors": priors,
+        }
+        return twin
+
+    def restored(self, adjustment: dict[str, Any] | None, priors: Array | None = None) -> "ClassifierAdapter":
+        if adjustment is None:
+            return self
+        stored, shape = adjustment["calibration"], self.classes.shape
+        priors = stored_array(adjustment["priors"], shape) if priors is None else priors
+        check_priors(priors, self.classes)
+        calibration = None if stored is None else Calibration.restored(stored, self.classes.size)
+        return self.adjusted(calibration, stored_array(adjustment["levelling"], shape), priors)
+
+    def with_priors(self, priors: Any, holder: object) -> "ClassifierAdapter":
+        if _scores_itself(self.estimator, Classifier) or _scores_itself(self.estimator, Adjusts):
+            moved = ClassifierAdapter(self.estimator.with_priors(priors), holder=holder)
+            return moved.restored(self.adjustment, moved.priors)
+        if self.priors is None:
+            raise ValueError(
+                f"{self.name} does not say which priors it was trained under, so they cannot be replaced. Fit it with "
+                "calibration=True, or inside Calibrated."
+            )
+        priors = check_priors(priors, self.classes, unsorted=self.unsorted)
+        if self.adjustment is None:
+            return self.adjusted(None, self.likelihood_weights(self.priors), priors)
+        self.check_unchanged()
+        return ClassifierAdapter(self.estimator, holder=holder).restored(self.adjustment, priors)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the posteriors come from one of our models, perhaps at the end of a pipeline, that learns from
+        rows."""
+        final = final_estimator(self.estimator)
+        return isinstance(final, Classifier) and not is_known(final)
+
+    def labelled_priors(self) -> Array:
+        assert self.priors is not None
+        return with_labels(self.priors, self.classes) if self.unsorted else self.priors
+
     @property
     def name(self) -> str:
-        return self.model.name if self.model else type(self.estimator).__name__
+        return self.model.name if self.model else type(self._source).__name__
 
     @property
     def generative(self) -> GenerativeState | None:
@@ -73,9 +140,11 @@ class ClassifierAdapter:
     @property
     def priors(self) -> Array | None:
         """The priors in the estimator's posteriors, if it says."""
+        if self._priors is not None:
+            return self._priors
         if self.model is not None:
             return self.model.priors
-        final = final_estimator(self.estimator)
+        final = final_estimator(self._source)
         for name, undo in (("priors_", np.asarray), ("class_prior_", np.asarray), ("class_log_prior_", np.exp)):
             if np.shape(values := getattr(final, name, 0)) == self.classes.shape:
                 return undo(np.asarray(values, np.float64))
@@ -83,10 +152,12 @@ class ClassifierAdapter:
 
     def likelihood_weights(self, priors: Array) -> Array:
         """The class weights that turn the scores into log likelihoods, if these are the priors in the posteriors."""
+        if self._levelling is not None:
+            return self._levelling
         return np.zeros(self.classes.size) if self.model else -log_of(np.where(priors > 0, priors, 1.0))
 
     def unwrapped(self, X: Any) -> Any:
-        return unwrapped_rows(X, self.names) if self.model else foreign_rows(self.estimator, X)
+        return unwrapped_rows(X, self.names) if self.model else foreign_rows(self._source, X)
 
     def read(self, X: Any) -> Table:
         return self.model.read(X) if self.model else self.read_noisy(X)[0]
@@ -95,30 +166,40 @@ class ClassifierAdapter:
         """X as a table, and the `Densities` that score it."""
         if self.model is not None and lengths is None:
             table, state = self.model.read_noisy(X, noise_var, by_row)
+            if isinstance(densities := self.scorers.densities, CalibratedScores):
+                return table, densities._replace(densities=state.densities)
             return table, state.densities
-        table = as_table(self.posteriors(X, noise_var, lengths), argument="The estimator's predict_proba")
+        table = as_table(self._own_posteriors(X, noise_var, lengths), argument="The estimator's predict_proba")
         if table.n_columns != self.classes.size:
             raise ValueError(
                 f"The estimator's predict_proba has {table.n_columns} columns for {self.classes.size} classes."
             )
         return table, self.scorers.densities
 
+    def posterior_scorer(self, X: Any, noise_var: Any = None, lengths: Any = None) -> tuple[Table, Scorer]:
+        table, densities = self.read_noisy(X, noise_var, lengths)
+        scorers = self.scorers if noise_var is None else Scorers(densities, self.scorers.log_weights)
+        return table, scorers[table.dtype, _POSTERIOR]
+
     def posteriors(self, X: Any, noise_var: Any = None, lengths: Any = None) -> Array:
+        if self.model is None and self.calibration is None and not self.scorers.log_weights.any():
+            return self._own_posteriors(X, noise_var, lengths)
+        return score_table(*self.posterior_scorer(X, noise_var, lengths), to_posteriors)
+
+    def _own_posteriors(self, X: Any, noise_var: Any, lengths: Any) -> Array:
         if lengths is not None and not self.rows_depend:
             raise ValueError(f"lengths is for sequence models, and {self.name} takes each row alone.")
-        if noise_var is not None and not isinstance(self.estimator, Estimator):
+        if noise_var is not None and not isinstance(self._source, Estimator):
             raise ValueError(f"noise_var needs a model with Gaussian columns, and cannot pass through a {self.name}.")
         given = {name: value for name, value in (("noise_var", noise_var), ("lengths", lengths)) if value is not None}
-        if self.model is not None:
-            return self.estimator.predict_proba(X, **given)
         refuse_lazy(X, "X")
         self.check_unchanged()
-        if shape_of(X := foreign_rows(self.estimator, X))[:1] == (0,):  # which scikit-learn refuses
+        if shape_of(X := foreign_rows(self._source, X))[:1] == (0,):  # which scikit-learn refuses
             return np.empty((0, self.classes.size))
         try:
-            return self.estimator.predict_proba(X, **given)
+            return self._source.predict_proba(X, **given)
         finally:
-            self._contents = _contents(self.estimator)  # it may keep notes of its own calls
+            self._contents[:] = _contents(self._source)  # it may keep notes of its own calls
 
     def check_unchanged(self) -> None:
         """An estimator that is not ours cannot be made read-only, but a new fit replaces its attributes."""
@@ -147,10 +228,10 @@ def _parts(estimator: Any) -> list[Any]:
     return [estimator, *(part for each in inner for part in _parts(each))]
 
 
-def _scores_itself(estimator: Any) -> bool:
+def _scores_itself(estimator: Any, kind: type) -> bool:
     """Whether the fitted state gives the estimator's posteriors: not if a subclass has put others in their place."""
-    return isinstance(estimator, Classifier) and all(
-        getattr(type(estimator), name) is getattr(Classifier, name) for name in _POSTERIOR_METHODS
+    return isinstance(estimator, kind) and all(
+        getattr(type(estimator), name).__module__.startswith("fastbayes.") for name in _POSTERIOR_METHODS
     )
 
 
@@ -223,6 +304,12 @@ def as_frame(columns: dict[Any, Any]) -> Any:
     return importlib.import_module(library).DataFrame(plain)
 
 
+class Adjusts(Estimator):
+    """A classifier that is another's adapter, adjusted."""
+
+    _adapter: ClassifierAdapter
+
+
 class Decision(NamedTuple):
     """How a model or a rule acts, and the loss[true class, action] that it is judged by, if it has one."""
 
@@ -230,8 +317,14 @@ class Decision(NamedTuple):
     policy: Policy
     actions: Array
     loss: Array | None
+    by_row: bool = False  # the loss reads columns of X or forbids actions, so `policy` and `loss` do not tell all
 
     def checked_loss(self) -> Array:
+        if self.by_row:
+            raise AttributeRefused(
+                "The rule's loss reads columns of X or has infinite costs, and this needs one finite table for all "
+                "rows. Use evaluate on labelled rows."
+            )
         if self.loss is None:
             raise AttributeRefused(
                 f"There are {self.actions.size} actions for {self.adapter.classes.size} classes, so a loss is needed. "

@@ -19,7 +19,7 @@ from fastbayes._input.labelled import LabelledVector, by_label, indices_of
 from fastbayes._input.labels import distinct_labels, encode_labels, labels_and_weights, sorted_classes
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
-from fastbayes.models.densities import ClassScores, Columns, read_columns
+from fastbayes.models.densities import ClassScores, Columns, Projection, read_columns
 from fastbayes.models.state import FitMetadata, ModelState
 
 _POSTERIOR = Purpose.POSTERIOR  # looked up once: an enum member is slow next to a one-row prediction
@@ -124,7 +124,7 @@ class Classifier(ClassifierMixin, Model):
 
         Parameters
         ----------
-        priors : array of shape (classes,), dict or None
+        priors : array of shape (classes,), dict, "equal" or None
             In the order of `classes_`, or by label. None gives the training frequencies.
 
         Returns
@@ -144,6 +144,14 @@ class Classifier(ClassifierMixin, Model):
         if not self._learned:
             self._check_fitted()
         return self._state.read_noisy(X, noise_var)
+
+    def _settled(self) -> dict[str, Any]:
+        """Parameters that fix what this fit chose by itself, so that the fits of its folds need not choose again."""
+        return {}
+
+    def _projection(self, rows: Array) -> Projection | None:
+        """Of rows as the scorers take them; None if the fit keeps no class means."""
+        return None
 
     def _declared(self, classes: Any) -> list[Array]:
         """The sets of classes that `partial_fit` is told of, with or without rows."""
@@ -191,6 +199,14 @@ AnyClassifier = TypeVar("AnyClassifier", bound=Classifier)
 def state_of(model: Classifier) -> ModelState[Any]:
     model._check_fitted()
     return model._state
+
+
+def settled_parameters(estimator: Any) -> dict[str, Any]:
+    return dict(estimator._settled()) if isinstance(estimator, Classifier) else {}
+
+
+def projection_of(model: Classifier, rows: Array) -> Projection | None:
+    return None if is_known(model) else model._projection(rows)
 
 
 def is_known(estimator: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,15 @@ from fastbayes._input.gate import as_table
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array, DType
 from fastbayes.models.gaussian.components import MixtureComponents
+
+
+class Projection(NamedTuple):
+    """Rows projected linearly onto a direction for each class. Class means hold whether or not a model is right."""
+
+    rows: Array  # (rows, classes)
+    means: Array  # (classes, classes): of each class's training rows
+    dimensions: int  # that the directions were chosen among
+    weights: Array  # of each class's training rows
 
 
 class ClassScores:
@@ -50,6 +59,10 @@ class ClassDensities(ClassScores):
     def sampling_distribution(self) -> "ClassDensities":
         """The densities that the sampled rows follow."""
         return self
+
+    def cell_shares(self, table: Table, pairs: Array) -> Any:
+        """Each cell's share of ln(f_i / f_j), where pairs[row] is (j, i); None if that is no sum over the columns."""
+        return None
 
     def log_overlap(self, i: int, j: int, beta: float) -> float | None:
         """ln of the integral of f_i ** beta * f_j ** (1 - beta), if it has a closed form."""

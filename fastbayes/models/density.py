@@ -28,7 +28,7 @@ class DensityClassifier(ReadyMade, BuiltIn):
     densities : list with one entry for each class, or dict by label
         An entry is a frozen `scipy.stats` distribution, any object with `logpdf`, `pdf`, `logpmf` or `pmf`, or a
         function that gives the density of an array of rows. A list of these makes independent columns.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         In the order of `densities`, or by label. Equal by default.
     classes : array of shape (classes,) or None
         Labels in the order of `densities`; 0, 1, ... by default.

@@ -7,25 +7,28 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible
 from fastbayes._core.checks import check_count, generator
 from fastbayes._core.fitted import guarded
 from fastbayes._core.quasi import pseudo_random
-from fastbayes._core.results import score_table
+from fastbayes._core.results import score_table, to_log_posteriors
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.training_data import labelled_batch
-from fastbayes._core.typing import ByLabel, RandomState, RowsLike
+from fastbayes._core.typing import ByLabel, Label, RandomState, RowsLike
 from fastbayes._input.containers import refuse_lazy
+from fastbayes._input.labelled import indices_of
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError, refuse_infinity
 from fastbayes._input.views import Picked
 from fastbayes._runtime.arrays import FLOAT64, Array, DType, read_only
+from fastbayes._runtime.sizes import rows_in, spans
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.base import Classifier, state_of
 from fastbayes.models.densities import ClassDensities, ClassScores
 from fastbayes.models.distributions import HIGHEST_LOG_DENSITY
-from fastbayes.models.state import FitMetadata
+from fastbayes.models.state import FitMetadata, GenerativeState
 
 _PYTHON_COST, _CHECKED_ROWS = 400, 256
 
@@ -39,7 +42,7 @@ class GenerativeClassifier(Classifier):
 
     Parameters
     ----------
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         None takes the training frequencies. A subclass with a constructor of its own may leave it out.
 
     Attributes
@@ -201,6 +204,55 @@ class BuiltIn(GenerativeClassifier):
 
     def _export(self) -> dict[str, Any]:
         return Classifier._export(self)
+
+
+class Explains(BuiltIn):
+    @rowwise
+    def explain(self, X: RowsLike, i: Label = None, j: Label = None) -> Any:
+        """Each cell's share of the log odds of the class i against j, and 0 for a missing cell.
+
+        A row's shares add up to its log odds, less those of the priors. By default the odds are those of
+        `classes_[1]` if there are two classes, and otherwise of each row's best class against its second.
+        Sparse multinomial counts give a sparse result.
+
+        Returns
+        -------
+        array of shape (rows, d)
+            With the columns in the order that X has them.
+        """
+        table = (state := state_of(self)).read(X)
+        logs = score_table(table, state.scorers[FLOAT64, Purpose.POSTERIOR], to_log_posteriors, FLOAT64)  # or a refusal
+        return cell_shares(state, table, compared_classes(logs, state.classes, i, j))
+
+
+def compared_classes(log_posteriors: Array, classes: Array, i: Any, j: Any) -> Array:
+    """(rows, 2): the index of the class that each row's odds are against, and of the one that they favour."""
+    if i is None and j is None and classes.size > 2:
+        return np.argsort(-log_posteriors, axis=1, kind="stable")[:, [1, 0]]
+    pair = [0, classes.size - 1] if i is None and j is None else indices_of([j, i], classes, "i and j")
+    return np.broadcast_to(pair, (len(log_posteriors), 2))
+
+
+def cell_shares(model: GenerativeState, table: Table, pairs: Array) -> Any:
+    if (shares := model.densities.cell_shares(table, pairs)) is None:
+        raise ValueError(
+            f"explain needs log odds that are a sum over the columns, and those of this {model.name} are not. They "
+            "are for naive Bayes, TAN, SPODE, and Gaussians with a diagonal or shared covariance and no tails."
+        )
+    return shares if issparse(shares) else table.in_callers_order(shares)
+
+
+def by_span(table: Table, pairs: Array, shares: Callable[[Array, Array], Array]) -> Array:
+    """shares(rows, their pairs) over a whole table."""
+    out = np.empty((table.n_rows, table.n_columns), table.dtype)
+    for span in spans(table.n_rows, rows_in(table.n_columns)):
+        out[span] = shares(table.read(span.start, span.stop, FLOAT64), pairs[span])
+    return out
+
+
+def difference(favoured: Array, against: Array) -> Array:
+    """Of log scores, with 0 where both rule a cell out."""
+    return np.subtract(favoured, against, out=np.zeros_like(favoured), where=favoured != against)
 
 
 def all_rows(table: Table) -> Array:

@@ -12,7 +12,7 @@ from fastbayes._core.results import Chooser
 from fastbayes._core.state import stored_array
 from fastbayes._input.containers import index_of, is_column, native, shape_of, unwrapped_rows
 from fastbayes._input.gate import as_table
-from fastbayes._input.labelled import by_label, in_order, indices_of, refuse_unlabelled, with_labels
+from fastbayes._input.labelled import by_label, in_order, indices_of, with_labels
 from fastbayes._input.labels import distinct_labels, sorted_classes
 from fastbayes._input.table import ArrayTable, Table
 from fastbayes._input.values import as_real
@@ -41,7 +41,7 @@ class FitMetadata(NamedTuple):
             raise ValueError(f"classes must have one label for each of the {count} classes; got {given.size}.")
         ordered, indices = sorted_classes(given, "classes")
         unsorted = bool((indices != np.arange(count)).any())
-        if unsorted and priors is not None:
+        if unsorted and priors is not None and not isinstance(priors, str):
             priors = by_label(priors) or dict(zip(given.tolist(), check_priors(priors, given).tolist(), strict=True))
         return cls(ordered, np.full(count, 1 / count), n_columns, names, True, unsorted), priors, np.argsort(indices)
 
@@ -56,9 +56,7 @@ class FitMetadata(NamedTuple):
         return metadata._replace(classes=classes, frequencies=frequencies, n_columns=n_columns), priors
 
     def checked_priors(self, priors: Any) -> Array:
-        if self.unsorted:
-            refuse_unlabelled(priors, "priors")
-        return self.frequencies if priors is None else check_priors(priors, self.classes)
+        return self.frequencies if priors is None else check_priors(priors, self.classes, unsorted=self.unsorted)
 
     def labelled(self, priors: Array) -> Array:
         """Priors that `checked_priors` takes back, even if a plain order would be ambiguous."""

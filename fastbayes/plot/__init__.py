@@ -7,6 +7,7 @@ try:
 except ImportError as error:
     raise ImportError('fastbayes.plot needs matplotlib: pip install "fastbayes[plot]".') from error
 
+from fastbayes.plot.calibration import decision_curve, reliability
 from fastbayes.plot.curves import chernoff, error_reject, risk_curve, roc
 from fastbayes.plot.graphs import network
 from fastbayes.plot.samples import error_bounds, neighbors
@@ -14,12 +15,14 @@ from fastbayes.plot.spaces import densities, regions
 
 __all__ = [
     "chernoff",
+    "decision_curve",
     "densities",
     "error_bounds",
     "error_reject",
     "neighbors",
     "network",
     "regions",
+    "reliability",
     "risk_curve",
     "roc",
 ]

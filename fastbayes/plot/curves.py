@@ -166,6 +166,8 @@ def error_reject(
         joint = np.sort(nodes.weights * truth.priors[:, None], axis=0)
         weights, errors = joint.sum(axis=0), joint[:-1].sum(axis=0)
         error_probabilities = errors / np.where(weights > 0, weights, 1.0)
+        if adapter.calibration is not None:
+            raise ValueError("error_reject needs labelled rows X and y for calibrated posteriors.")
     else:
         error_probabilities = row_error_probabilities(adapter.read(X), adapter.scorers)
         labels, weights = class_indices(X, y, None, adapter.classes)

@@ -32,7 +32,9 @@ class _Subject(NamedTuple):
 
 
 def _subject(model_or_rule: Any) -> _Subject:
-    adapter, policy, labels, _ = decision_of(model_or_rule)
+    adapter, policy, labels, *_ = decision = decision_of(model_or_rule)
+    if decision.by_row:
+        decision.checked_loss()
     adapter.check_independent("this picture")
     actions = labels.tolist()
     policy, table = max(policy.variants(), key=lambda variant: variant[0])[1], policy.table()

@@ -9,17 +9,23 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from fastbayes._core.blocks import Scorers
-from fastbayes._core.checks import generator
+from fastbayes._core.checks import check_option, generator
 from fastbayes._core.docstrings import sections_of
-from fastbayes._core.fitted import Fitted
+from fastbayes._core.fitted import AttributeRefused, Fitted
+from fastbayes._core.moments import ratio
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.rowwise import rowwise
-from fastbayes._core.typing import ByLabel, RowsLike
-from fastbayes._input.labels import class_indices, distinct_labels
+from fastbayes._core.typing import ByLabel, Label, RowsLike
+from fastbayes._input.labels import class_indices, distinct_labels, in_rows
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
+from fastbayes.analysis.results import Estimate, estimate_of, mean_estimate
 from fastbayes.models.adapter import ClassifierAdapter, Decides, Decision, rows_depend
+from fastbayes.models.calibrated import calibrated_fit
+from fastbayes.models.explanation import explained
+from fastbayes.models.held_out import ENOUGH_ROWS, HeldOut, Request
 from fastbayes.models.wrapping import Training, Wrapper
+from fastbayes.rules.thresholds import ROWS_BEYOND
 
 
 class Solution(NamedTuple):
@@ -59,16 +65,25 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         """The rule for a fitted model, solved from its own distributions and ready to use. No data is needed."""
         rule = cls(model, *first, **parameters)
         rule._check_parameters()
-        adapter = ClassifierAdapter(model, "model", rule)
-        return rule._set_state(adapter, rule._solve(adapter))
+        if getattr(rule, "calibration", None) is True:
+            raise ValueError("calibration=True needs labelled rows, and from_model trusts the model. Use fit.")
+        return rule._solved(ClassifierAdapter(model, "model", rule))
 
-    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **parameters: Any) -> Self:
-        """Fit a clone of the estimator, and calibrate the rule if it needs that.
+    def fit(
+        self,
+        X: RowsLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        **parameters: Any,
+    ) -> Self:
+        """Fit a clone of the estimator, and set the rule on rows that are held out of it.
 
         A `FrozenEstimator`, or a model of known parameters, is kept as it is. Other `parameters` go to its `fit`.
         """
         self._check_parameters()
-        return self._set_state(*self._fit(Training.of(self.estimator, X, y, sample_weight, parameters)))
+        return self._set_state(*self._fit(Training.of(self.estimator, X, y, sample_weight, groups, parameters)))
 
     @rowwise
     def predict(self, X: RowsLike, *, noise_var: ByLabel | None = None, lengths: ArrayLike | None = None) -> Array:
@@ -84,7 +99,7 @@ class Rule(ClassifierMixin, Wrapper, Decides):
     def predict_proba(
         self, X: RowsLike, *, noise_var: ByLabel | None = None, lengths: ArrayLike | None = None
     ) -> Array:
-        """The estimator's posteriors, which no rule changes.
+        """The posteriors that the rule acts on: the estimator's, calibrated if the rule's fit did that.
 
         Returns
         -------
@@ -92,6 +107,40 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         """
         self._check_fitted()
         return self._adapter.posteriors(X, noise_var, lengths)
+
+    def with_priors(self, priors: ByLabel) -> Self:
+        """A new rule for other priors; nothing is refitted. It has no `risk_estimate_`.
+
+        A rate or cap that `fit` set on rows would no longer hold, and is refused.
+
+        Returns
+        -------
+        rule
+        """
+        self._check_fitted()
+        adapter = self._adapter.with_priors(priors, self)
+        if self._solution.attributes.get("_from_model"):
+            return self._around(adapter)._solved(adapter)
+        return self._around(adapter)._set_state(adapter, self._under(adapter))
+
+    @rowwise
+    def explain(self, X: RowsLike, i: Label = None, j: Label = None) -> Any:
+        """Each cell's share of the log odds of the class i against j, if the model has `explain`.
+
+        A row's shares add up to the rule's log odds, less those of the priors. The defaults are as for the model.
+
+        Returns
+        -------
+        array of shape (rows, d)
+        """
+        self._check_fitted()
+        return explained(self._adapter, X, i, j)
+
+    @Fitted
+    def priors_(self) -> Array:
+        if self._adapter.priors is None:
+            raise AttributeRefused(f"{self._adapter.name} does not say which priors it was trained under.")
+        return self._adapter.labelled_priors()
 
     @Fitted
     def actions_(self) -> Array:
@@ -120,8 +169,15 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         raise NotImplementedError
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
-        adapter = training.fitted(self)
-        return adapter, self._solve(adapter)
+        raise NotImplementedError
+
+    def _under(self, adapter: ClassifierAdapter) -> Solution:
+        """What `fit` found, for the same estimator with other priors."""
+        raise NotImplementedError
+
+    def _solved(self, adapter: ClassifierAdapter) -> Self:
+        solution = self._solve(adapter)
+        return self._set_state(adapter, solution._replace(attributes=solution.attributes | {"_from_model": True}))
 
     def _loss_table(self) -> Array:
         """loss[true class, action] over all of `actions_`: what `score` and `expected_risk` count."""
@@ -157,32 +213,77 @@ class Rule(ClassifierMixin, Wrapper, Decides):
         truth, weights = class_indices(X, y, sample_weight, self.classes_)
         return truth, self._action_indices(X, noise_var, lengths).ravel(), weights
 
-    def _set_state(self, adapter: ClassifierAdapter, solution: Solution) -> Self:
+    def _set_state(self, adapter: ClassifierAdapter, solution: Solution, **more: Any) -> Self:
         return self._set_fitted(
             _adapter=adapter,
             _solution=solution,
             _deciders=_deciders(solution, adapter.scorers),
             # A stream of its own, or it would repeat the draws of anything else that has the same seed.
             _generator=generator(self.get_params()["random_state"]).spawn(1)[0] if solution.policy.others else None,
-            **solution.attributes,
+            **solution.attributes | more,
         )
 
     def _export(self) -> dict[str, Any]:
         return {
             **self._solution._asdict(),
             "policy": self._solution.policy.exported(),
-            "estimator": self._exported_estimator(),
+            **self._exported_adapter(),
         }
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         adapter, actions = (
-            ClassifierAdapter(fitted["estimator"], holder=self),
+            self._restored_adapter(fitted),
             distinct_labels(fitted["actions"], "actions"),
         )
         policy = Policy.restored(fitted["policy"], adapter.classes.size)
         if any(plain.n_actions != actions.size for _, plain in policy.variants()):
             raise ValueError("the actions do not match the loss")
         self._set_state(adapter, Solution(policy, actions, fitted["attributes"]))
+
+
+class CalibratingRule(Rule):
+    """A rule that acts on the posteriors as they are, so that it needs them to be right."""
+
+    calibration: bool | str
+    cv: Any
+    random_state: Any
+
+    @Fitted
+    def calibration_(self) -> dict[str, Any] | None:
+        return self._adapter.calibration and self._adapter.calibration.exported()
+
+    @Fitted
+    def risk_estimate_(self) -> Estimate:
+        found = self._solution.attributes.get("_risk", "it was not fitted to rows under these priors")
+        if isinstance(found, str):
+            raise AttributeRefused(f"This {type(self).__name__} has no risk_estimate_: {found}.")
+        return estimate_of(Estimate, *found)
+
+    def _check_parameters(self) -> None:
+        check_option(self.calibration, "calibration", ("auto", True, False))
+
+    def _calibrated_fit(
+        self, training: Training, rates: list[float], densities: bool = False
+    ) -> tuple[ClassifierAdapter, HeldOut | str]:
+        """`rates` are the shares of rows that the rule must find thresholds for."""
+        rows = max([ENOUGH_ROWS, *(int(ROWS_BEYOND / rate) for rate in rates)])
+        calibration = self.calibration if isinstance(self.calibration, str) else bool(self.calibration)
+        return calibrated_fit(
+            training, self, calibration, Request(self.cv, self.random_state, rows, densities, not rates)
+        )
+
+
+def row_weights(held_out: HeldOut, adapter: ClassifierAdapter) -> Array:
+    """Under which the classes of the held-out rows come in the estimator's priors, if it states any."""
+    weights, frequencies = in_rows(held_out.weights), held_out.frequencies()
+    if adapter.priors is None or (adapter.priors[frequencies == 0] > 0).any():
+        return weights
+    return weights * ratio(adapter.priors, frequencies)[held_out.truth]
+
+
+def risk_attribute(losses: Array, weights: Array, held_out: HeldOut) -> dict[str, Any]:
+    found = mean_estimate(losses, weights, held_out.groups, "held-out rows")
+    return {"_risk": (found.value, found.uncertainty, found.method)}
 
 
 def _deciders(solution: Solution, scorers: Scorers) -> list[Decider]:

@@ -13,12 +13,15 @@ from fastbayes._core.losses import Loss, fixed_loss
 from fastbayes._core.policy import Policy, decide_scores
 from fastbayes._core.priors import log_of
 from fastbayes._core.typing import ByLabel, CrossValidation, Labels, ProbabilisticClassifier, RandomState, RowsLike
+from fastbayes._input.containers import refuse_lazy
 from fastbayes._input.labelled import with_labels
+from fastbayes._input.labels import encode_labels
 from fastbayes._runtime.arrays import Array, read_only
 from fastbayes.analysis.methods import Method, exact_method, fixed_sample
 from fastbayes.analysis.problem import Problem
 from fastbayes.models.adapter import ClassifierAdapter, check_independent
-from fastbayes.models.wrapping import HeldOut, Training
+from fastbayes.models.held_out import HeldOut, Request
+from fastbayes.models.wrapping import Training
 from fastbayes.rules.base import Rule, Solution
 from fastbayes.rules.search import crossing
 from fastbayes.rules.thresholds import require_densities
@@ -130,11 +133,13 @@ class Minimax(Rule):
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
         check_independent(self.estimator, "Minimax")
+        refuse_lazy(training.X, "X")
+        encode_labels(training.y, None)
         adapter = training.fitted(self)
-        classes, held_out = adapter.classes, HeldOut.of(training, adapter, self.cv, self.random_state)
+        classes, held_out = adapter.classes, HeldOut.of(training, adapter, Request(self.cv, self.random_state))
         loss, (scores, truth, weights) = (
             fixed_loss(self.loss, classes, self.actions, unsorted=adapter.unsorted),
-            held_out,
+            held_out[:3],
         )
         totals = np.bincount(truth, weights, classes.size)
         if not totals.all():
@@ -149,6 +154,9 @@ class Minimax(Rule):
         # An overconfident estimator may need weights far beyond any real prior.
         reach = min(np.ptp(scores[np.isfinite(scores)]), 1e12) - np.log(_LEAST_PRIOR)
         return adapter, self._solution_of(_Search(risks, np.zeros(classes.size), reach, 1e-4), loss, levelling)
+
+    def _under(self, adapter: ClassifierAdapter) -> Solution:
+        return self._solution
 
     def _solution_of(self, search: "_Search", loss: Loss, levelling: Array) -> Solution:
         probabilities, weights, risks = search.mixture() if self.randomize else search.best()

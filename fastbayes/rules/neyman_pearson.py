@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from fastbayes._core.checks import check_number, check_option, generator
+from fastbayes._core.folds import check_groups
 from fastbayes._core.losses import fixed_loss
 from fastbayes._core.policy import Policy
 from fastbayes._core.typing import ByLabel, Label, ProbabilisticClassifier, RandomState, RowsLike
@@ -17,7 +18,8 @@ from fastbayes._runtime.arrays import Array
 from fastbayes.analysis.methods import Method, exact_method, fixed_sample
 from fastbayes.analysis.problem import Problem
 from fastbayes.models.adapter import ClassifierAdapter, check_independent
-from fastbayes.models.wrapping import Training, log_scores
+from fastbayes.models.held_out import log_scores
+from fastbayes.models.wrapping import Training
 from fastbayes.rules.base import Rule, Solution
 from fastbayes.rules.search import Crossing, crossing
 from fastbayes.rules.thresholds import between, require_densities
@@ -171,16 +173,24 @@ class NeymanPearson(Rule):
         nulls = np.flatnonzero((truth == self._null(classes)) & (counts > 0))
         if (counts[nulls] % 1).any():
             raise ValueError("sample_weight must be whole numbers on null rows: the guarantee counts independent rows.")
-        held = (
-            nulls
-            if fixed
-            else np.sort(rng.permutation(nulls)[: min(math.ceil(self.holdout * nulls.size), nulls.size - 1)])
-        )
-        rank = self._rank(int(counts[held].sum()), int(counts[nulls].sum()), 1.0 if fixed else self.holdout)
-        train = np.setdiff1d(np.arange(codes.size), held)
-        adapter = training.rows(train).fitted(self)
+        groups, share = check_groups(training.groups, codes.size), 1.0 if fixed else self.holdout
+        units = np.arange(codes.size) if groups is None else groups
+        candidates = np.unique(units[nulls])
+        if not fixed:
+            candidates = rng.permutation(candidates)[: min(math.ceil(share * candidates.size), candidates.size - 1)]
+        held, total = nulls[np.isin(units[nulls], candidates)], int(counts[nulls].sum())
+        rank = self._rank(int(counts[held].sum()), total, share)
+        adapter = training.rows(np.flatnonzero(~np.isin(units, candidates))).fitted(self)
         test = _Test(adapter, self._null(adapter.classes), self.loss)
         scores = test.statistic(log_scores(adapter, adapter.read(rows_of(training.X, held)), adapter.classes))
+        if groups is not None:
+            worth = _independent_rows(scores, counts[held], groups[held])
+            if worth < self._needed:
+                raise ValueError(
+                    f"alpha={self.alpha} with delta={self.delta} needs {self._needed} independent held-out rows of the "
+                    f"null class, and those of {candidates.size} groups are worth {worth}. Give more groups."
+                )
+            rank = max(rank, math.ceil(self._rank(worth, total, share) / worth * counts[held].sum() - 1e-9))
 
         order = np.argsort(scores)
         scores, reached = scores[order], np.cumsum(counts[held][order])
@@ -200,15 +210,37 @@ class NeymanPearson(Rule):
         )
         return adapter, test.solution(high, low, probability * (low > -np.inf))
 
+    def _under(self, adapter: ClassifierAdapter) -> Solution:
+        if adapter.classes.size > 2:
+            raise ValueError(
+                "The cap was set on rows with the old priors. Fit again, with the priors in the estimator."
+            )
+        return self._solution
+
+    @property
+    def _needed(self) -> int:
+        return math.ceil(math.log(self.delta) / math.log1p(-self.alpha))
+
     def _rank(self, held: int, total: int, share: float) -> int:
         """The least k for which P(Binomial(held, 1 - alpha) >= k) <= delta."""
-        needed = math.ceil(math.log(self.delta) / math.log1p(-self.alpha))
-        if held < needed:
+        if held < (needed := self._needed):
             raise ValueError(
                 f"alpha={self.alpha} with delta={self.delta} needs {needed} held-out rows of the null class, so "
                 f"{math.ceil(needed / share)} in all; got {total} sample(s). Give more, or use from_model."
             )
         return min(int(stats.binom.isf(self.delta, held, 1 - self.alpha)) + 1, held)
+
+
+def _independent_rows(scores: Array, counts: Array, groups: Array) -> int:
+    """How many independent rows would tell as much as these, by the design effect of the ranks of their scores."""
+    ranks = stats.rankdata(scores)
+    ranks -= np.average(ranks, weights=counts)
+    sums, sizes = np.bincount(groups, counts * ranks), np.bincount(groups, counts)
+    n_groups, spread = np.count_nonzero(sizes), float(counts @ ranks**2)
+    if n_groups < 2 or spread == 0:
+        return int(n_groups)
+    effect = (sums @ sums) * n_groups / (n_groups - 1) / spread
+    return int(max(counts.sum() / max(effect, 1.0), n_groups))
 
 
 class _Test:

@@ -1,28 +1,27 @@
 """Chow's rule, the reject option: answer only when sure enough."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import check_number
-from fastbayes._core.policy import Policy, log_marginal_density, row_error_probabilities
+from fastbayes._core.policy import Policy, decide_scores, log_marginal_density, row_error_probabilities
+from fastbayes._core.posteriors import GivenScores
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.typing import ByLabel, CrossValidation, Label, ProbabilisticClassifier, RandomState, RowsLike
-from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.adapter import ClassifierAdapter
-from fastbayes.models.wrapping import Training, held_out_folds
-from fastbayes.rules.base import Rule, Solution
-from fastbayes.rules.thresholds import cut_above, drawn_rows, require_densities
+from fastbayes.models.wrapping import Training
+from fastbayes.rules.base import CalibratingRule, Solution, risk_attribute, row_weights
+from fastbayes.rules.thresholds import check_enough, cut_above, drawn_rows, require_densities, without_rounding
 
-# A rate is solved from enough draws to put this many beyond the threshold: a relative standard error of 3%.
-_DRAWS_BEYOND, _FEWEST_DRAWS, _MOST_DRAWS = 1000, 1 << 18, 1 << 24
+_MEASURES = {"rate": row_error_probabilities, "outlier_rate": lambda *both: -log_marginal_density(*both)}
 
 
-class RejectOption(Rule):
+class RejectOption(CalibratingRule):
     """Name the most probable class, or reject the row when max P(k | x) is below a threshold.
 
     Give one of `threshold`, `cost` and `rate`, or `outlier_rate`, or both kinds.
@@ -41,8 +40,11 @@ class RejectOption(Rule):
         Also reject rows unlike every class: those whose density p(x) is below this quantile of ordinary rows.
     reject_label : label or None
         By default -1 for numbers and "reject" for text. The output dtype widens to hold it.
+    calibration : "auto", True or False
+        Whether `fit` calibrates the posteriors on out-of-fold scores, as `Calibrated` does. "auto" does so for our
+        models, but not for known parameters, a frozen estimator or a few dozen rows.
     cv : int or scikit-learn splitter
-        The folds that give out-of-fold scores for the two rates.
+        The folds that give `fit` its out-of-fold scores.
     random_state : int, NumPy generator or None
         For those folds, or for the rows that `from_model` draws to solve a rate.
 
@@ -55,6 +57,10 @@ class RejectOption(Rule):
     threshold_ : float
     log_density_floor_ : float
         -inf without `outlier_rate`.
+    risk_estimate_ : Estimate
+        The mean loss on the rows that `fit` held out, if it held any out.
+    calibration_ : dict or None
+        As for `Calibrated`.
 
     References
     ----------
@@ -77,6 +83,7 @@ class RejectOption(Rule):
         rate: float | None = None,
         outlier_rate: float | None = None,
         reject_label: Label = None,
+        calibration: bool | str = "auto",
         cv: CrossValidation = 5,
         random_state: RandomState = 0,
     ) -> None:
@@ -86,6 +93,7 @@ class RejectOption(Rule):
         self.rate = rate
         self.outlier_rate = outlier_rate
         self.reject_label = reject_label
+        self.calibration = calibration
         self.cv = cv
         self.random_state = random_state
 
@@ -127,11 +135,10 @@ class RejectOption(Rule):
         return self._solution.attributes["_rejection_cost"]
 
     def _loss_table(self) -> Array:
-        # For a rate, the cost at which this threshold would be the best one.
-        price = np.clip(self._solution.policy.reject_threshold or 0.0, 0, 1) if self._price is None else self._price
-        return np.column_stack([super()._loss_table(), np.full(self.classes_.size, price)])
+        return _loss_table(self._solution)
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         given = [name for name in ("threshold", "cost", "rate") if getattr(self, name) is not None]
         if len(given) > 1 or not (given or self.outlier_rate is not None):
             raise ValueError(
@@ -143,49 +150,58 @@ class RejectOption(Rule):
             check_number(self.outlier_rate, "outlier_rate", 0, 1, ends="[)")
 
     def _solve(self, adapter: ClassifierAdapter) -> Solution:
-        count = math.ceil(_DRAWS_BEYOND / min(self._rates.values(), default=1))
-        if count > 10 * _MOST_DRAWS:
-            raise ValueError(f"{self._rarest} is too small to solve by drawing rows: the limit is 6e-6.")
-        count, need = min(max(count, _FEWEST_DRAWS), _MOST_DRAWS), "from_model needs to solve a rate. Use fit"
-        tables = drawn_rows(adapter, count, self.random_state, need)
-        return self._calibrated(adapter, ((adapter, table, np.ones(table.n_rows)) for table in tables))
+        rates, measures = self._checked_rates(adapter), {}
+        if rates:
+            name = min(rates, key=rates.__getitem__)
+            tables = map(adapter.read, drawn_rows(adapter, rates[name], name, self.random_state))
+            parts = [[_MEASURES[name](table, adapter.scorers) for name in rates] for table in tables]
+            measures = dict(zip(rates, np.concatenate(parts, axis=1), strict=True))
+        return self._with_cuts(adapter, measures, np.ones(len(measures[name]) if rates else 0))
 
     def _fit(self, training: Training) -> tuple[ClassifierAdapter, Solution]:
-        adapter = training.fitted(self)
-        folds = held_out_folds(training, adapter, self.cv, self.random_state)
-        return adapter, self._calibrated(adapter, ((fold, table, weights) for fold, table, _, weights in folds))
+        adapter, held_out = self._calibrated_fit(training, list(self._rates.values()), "outlier_rate" in self._rates)
+        if isinstance(held_out, str):
+            solution = self._solve(adapter)
+            return adapter, solution._replace(attributes=solution.attributes | {"_risk": held_out})
+        weights, measures = row_weights(held_out, adapter), {}
+        if "rate" in self._rates:
+            measures["rate"] = row_error_probabilities(
+                held_out.table, Scorers(GivenScores(), adapter.scorers.log_weights)
+            )
+        if held_out.log_densities is not None:
+            measures["outlier_rate"] = -held_out.log_densities
+        solution = self._with_cuts(adapter, measures, held_out.weights if training.y is None else weights)
+        if training.y is None:
+            return adapter, solution
+        actions = decide_scores(solution.policy._replace(floor=None), held_out.scores)
+        if held_out.log_densities is not None:
+            actions[held_out.log_densities < solution.policy.floor] = adapter.classes.size
+        risk = risk_attribute(_loss_table(solution)[held_out.truth, actions], weights, held_out)
+        return adapter, solution._replace(attributes=solution.attributes | risk)
+
+    def _under(self, adapter: ClassifierAdapter) -> Solution:
+        for name in self._rates:
+            raise ValueError(
+                f"{name} was set on rows with the old priors. Fit again, with the priors in the estimator."
+            )
+        return self._solve(adapter)
 
     @property
     def _rates(self) -> dict[str, float]:
         """The rates that need scores."""
         return {name: rate for name in ("rate", "outlier_rate") if 0 < (rate := getattr(self, name) or 0) < 1}
 
-    @property
-    def _rarest(self) -> str:
-        name = min(self._rates, key=self._rates.__getitem__)
-        return f"{name}={self._rates[name]}"
-
-    def _calibrated(
-        self, adapter: ClassifierAdapter, batches: Iterable[tuple[ClassifierAdapter, Table, Array]]
-    ) -> Solution:
-        actions, rates, cuts = _with_reject_label(adapter.classes, self.reject_label), self._rates, {}
-        if "outlier_rate" in rates:
+    def _checked_rates(self, adapter: ClassifierAdapter) -> dict[str, float]:
+        if "outlier_rate" in self._rates:
             require_densities(adapter, "outlier_rate needs")
-        if rates:
-            measures = {
-                "rate": row_error_probabilities,
-                "outlier_rate": lambda table, scorers: -log_marginal_density(table, scorers),
-            }
-            parts = [
-                [weights, *(measures[name](table, fit.scorers) for name in rates)] for fit, table, weights in batches
-            ]
-            weights, *scores = np.concatenate(parts, axis=1)
-            needed, rows = math.ceil(1 / min(rates.values()) - 1e-9), max(np.count_nonzero(weights), weights.sum())
-            if rows < needed:
-                raise ValueError(f"{self._rarest} needs at least {needed} rows to calibrate; got {rows:g} sample(s).")
-            cuts = {
-                name: cut_above(s, weights, rates[name] * weights.sum()) for name, s in zip(rates, scores, strict=True)
-            }
+        return self._rates
+
+    def _with_cuts(self, adapter: ClassifierAdapter, measures: dict[str, Array], weights: Array) -> Solution:
+        """`measures` has, for each rate, the scores of which that share is to lie above a cut."""
+        actions, cuts = _with_reject_label(adapter.classes, self.reject_label), {}
+        for name, rate in sorted(self._rates.items(), key=lambda entry: entry[1]):
+            check_enough(weights, rate, name)
+            cuts[name] = cut_above(without_rounding(measures[name]), weights, rate * weights.sum())
         price = self.cost if self.threshold is None else 1 - self.threshold
         if self.threshold is not None:
             reject_threshold = 1 - self.threshold + 2.0**-52 * (self.threshold < 1)  # 1 - 0.8 is a little under 0.2
@@ -198,6 +214,13 @@ class RejectOption(Rule):
             "_rejection_cost": None if price is None else float(price),
         }
         return Solution(Policy(adapter.scorers.log_weights, None, float(reject_threshold), floor), actions, attributes)
+
+
+def _loss_table(solution: Solution) -> Array:
+    """For a rate, a rejection has the cost at which this threshold would be the best one."""
+    price, classes = solution.attributes["_rejection_cost"], solution.actions.size - 1
+    price = np.clip(solution.policy.reject_threshold or 0.0, 0, 1) if price is None else price
+    return np.column_stack([1 - np.eye(classes), np.full(classes, price)])
 
 
 def _with_reject_label(classes: Array, label: Any) -> Array:

@@ -1,31 +1,46 @@
 """Thresholds among scores, and rows drawn from a model to find them on."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastbayes._core.checks import generator
-from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.adapter import ClassifierAdapter
 from fastbayes.models.state import GenerativeState
 
-_DRAWN_CELLS = 1 << 22
+ROWS_BEYOND = 1000  # a rate is set on enough rows to put this many beyond its threshold: a standard error of 3%
+_DRAWN_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 1 << 22, 1 << 18, 1 << 24
 
 
-def drawn_rows(adapter: ClassifierAdapter, count: int, random_state: Any, need: str) -> Iterator[Table]:
-    """`count` rows from the model's own distribution, a batch at a time."""
-    model, rng = require_densities(adapter, need), generator(random_state)
-    batch = max(_DRAWN_CELLS // model.n_columns, 1)
+def drawn_rows(adapter: ClassifierAdapter, rate: float, name: str, random_state: Any) -> Iterator[Array]:
+    """Enough rows from the model's own distribution to solve for a rate, a batch at a time."""
+    if (count := math.ceil(ROWS_BEYOND / rate)) > 10 * _MOST_DRAWS:
+        raise ValueError(f"{name}={rate} is too small to solve by drawing rows: the limit is 6e-6.")
+    model, rng = require_densities(adapter, "from_model needs to solve a rate. Use fit"), generator(random_state)
+    count, batch = min(max(count, _FEWEST_DRAWS), _MOST_DRAWS), max(_DRAWN_CELLS // model.n_columns, 1)
     for start in range(0, count, batch):
-        yield model.read(model.sample(min(batch, count - start), rng)[0])
+        yield model.sample(min(batch, count - start), rng)[0]
+
+
+def check_enough(weights: Array, rate: float, name: str) -> None:
+    needed, rows = math.ceil(1 / rate - 1e-9), max(np.count_nonzero(weights), weights.sum())
+    if rows < needed:
+        raise ValueError(f"{name}={rate} needs at least {needed} rows to calibrate; got {rows:g} sample(s).")
 
 
 def require_densities(adapter: ClassifierAdapter, need: str) -> GenerativeState:
     if adapter.generative is None:
         raise ValueError(f"{adapter.name} has no class densities, which {need}.")
     return adapter.generative
+
+
+def without_rounding(scores: Array) -> Array:
+    """To 36 bits, so that scores which differ only by rounding are tied."""
+    fractions, exponents = np.frexp(scores)
+    return np.ldexp(np.rint(np.ldexp(fractions, 36)), exponents - 36)
 
 
 def cut_above(scores: Array, weights: Array, allowed: float) -> float:

@@ -14,7 +14,8 @@ from fastbayes._input.containers import refuse_lazy
 from fastbayes._input.labels import class_indices, sequence_starts
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.adapter import ClassifierAdapter, check_independent
-from fastbayes.models.wrapping import HeldOut, Training, Wrapper
+from fastbayes.models.held_out import HeldOut, Request
+from fastbayes.models.wrapping import Training, Wrapper
 from fastbayes.sequences.base import SequenceModel
 from fastbayes.sequences.forward_backward import Chain, check_states
 
@@ -53,7 +54,10 @@ class SequenceClassifier(ClassifierMixin, Wrapper, SequenceModel):
 
     def fit(self, X: RowsLike, y: ArrayLike, lengths: ArrayLike | None = None, **parameters: Any) -> Self:
         """Fit a clone of the estimator, and count the transitions in y. `lengths` cuts the rows into sequences."""
-        alpha, training = check_number(self.alpha, "alpha", 0), Training.of(self.estimator, X, y, None, parameters)
+        alpha, training = (
+            check_number(self.alpha, "alpha", 0),
+            Training.of(self.estimator, X, y, None, None, parameters),
+        )
         refuse_lazy(X, "X")
         check_independent(self.estimator, "SequenceClassifier")
         adapter = training.fitted(self)
@@ -67,7 +71,7 @@ class SequenceClassifier(ClassifierMixin, Wrapper, SequenceModel):
         priors = adapter.priors
         if priors is None:  # a fold needs two rows of a class
             spare = training.is_fixed or counts.sum(axis=0).min() > 1
-            priors = HeldOut.of(training, adapter, 5, 0).implied_priors() if spare else frequencies
+            priors = HeldOut.of(training, adapter, Request(5, 0)).implied_priors() if spare else frequencies
         return self._set_state(Chain(table[-1], table[:-1]), adapter, priors)
 
     def score(

@@ -123,8 +123,8 @@ def test_fixed_shrinkage_follows_its_formula():
 def test_automatic_shrinkage_helps_a_few_dozen_rows_in_200_columns(covariance):
     X, y = problem(3000, 200, 4)
     X += 0.3 * np.random.default_rng(1).standard_normal((4, 200))[y]
-    plain, shrunk = (fb.GaussianClassifier(covariance, shrinkage=s).fit(X[:160], y[:160]) for s in (None, "auto"))
-    assert shrunk.score(X[160:], y[160:]) > max(plain.score(X[160:], y[160:]), 0.9)
+    plain, shrunk = (fb.GaussianClassifier(covariance, shrinkage=s).fit(X[:240], y[:240]) for s in (0, "auto"))
+    assert shrunk.score(X[240:], y[240:]) > max(plain.score(X[240:], y[240:]), 0.9)
     assert shrunk.pooled_shrinkage_ > 0.5
 
 

@@ -59,7 +59,7 @@ def test_published_error_counts(name, covariance, errors):
 
 def test_duda_hart_and_stork():
     X = [[3, 4], [2, 6], [4, 6], [3, 8], [3, 0], [1, -2], [3, -4], [5, -2]]
-    model = fb.GaussianClassifier().fit(X, [1] * 4 + [2] * 4)
+    model = fb.GaussianClassifier(shrinkage=0).fit(X, [1] * 4 + [2] * 4)
     assert_allclose(model.means_, [[3, 6], [3, -2]])
     assert_allclose(model.covariances_, [np.diag([0.5, 2]), np.diag([2, 2])], atol=1e-15)
     boundary = model.boundary(1, 2)

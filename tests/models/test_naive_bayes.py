@@ -273,7 +273,7 @@ def test_bad_columns_are_named(model, X, message):
 def test_other_refusals():
     frame = pd.DataFrame({"id": np.arange(90_000), "zip": np.arange(90_000) % 500})
     with pytest.raises(ValueError, match="column 'id' has the most categories"):
-        fb.AODE("categorical").fit(frame, frame["id"] % 2)
+        fb.AODE("categorical").fit(frame, frame["id"] % 2000)
     with pytest.raises(ValueError, match="column 'id' is binned"):
         fb.TAN().fit(frame, frame["id"] % 2).merge(fb.TAN().fit(frame[:99], frame["id"][:99] % 2))
     with pytest.raises(ValueError, match="same type"):

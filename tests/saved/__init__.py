@@ -17,6 +17,9 @@ from tests.data import STRUCTURES, problem, with_gaps
 FOLDER = Path(__file__).parent
 X, y = problem(90, 3)
 FRAME, LABELS = pd.DataFrame(X, columns=["a", "b", "雨"]), np.array(["x", "y", "é"], object)[y]
+SKEWED = pd.DataFrame(
+    np.exp(X.repeat(10, axis=0) + np.random.default_rng(0).normal(0, 0.3, (900, 3))), columns=FRAME.columns
+)
 QUERIES = np.array([[0.5, -1, 2], [np.nan, 0.25, 1], [-3, 0, 0.5], [40, 40, 40]])
 
 
@@ -64,6 +67,13 @@ OBJECTS = {
     "bayesian_network": network,
     "markov_network": lambda: fb.MarkovNetwork.from_energies({("a", "雨"): [[0, 900], [1, np.inf]], "a": [2, 0]}),
     "network_classifier": lambda: fb.NetworkClassifier(network(), "y", priors={"x": 0.5, "y": 0.25, "é": 0.25}),
+    "calibrated": lambda: fb.Calibrated(fb.NaiveBayes()).fit(SKEWED, LABELS.repeat(10)).with_priors("equal"),
+    "gaussian_tails": lambda: gaussian(shrinkage="auto", tails=5),
+    "minimum_risk_priced": lambda: fb.MinimumRisk(
+        fb.AODE({"id": "ignore"}),
+        {"x": {"go": 0, "ask": 1}, "y": {"go": 3 + fb.column("b") / 9, "ask": 1}, "é": {"go": 2, "ask": 1}},
+        max_rate={"ask": 0.3},
+    ).fit(SKEWED[["a", "b"]].assign(id=1), LABELS.repeat(10)),
     "chi_square": lambda: fb.GeneralizedChiSquare([1, -2], [1, 3], [0, 4], sigma=0.5, offset=1),
 }
 

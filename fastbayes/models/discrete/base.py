@@ -10,15 +10,20 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.checks import check_number, check_option
 from fastbayes._core.fitted import Fitted
+from fastbayes._core.moments import mean_filled, ratio
 from fastbayes._core.training_data import labelled_batch, labelled_data
 from fastbayes._core.typing import RowsLike
 from fastbayes._input.categories import Encoder
-from fastbayes._input.gate import as_table
+from fastbayes._input.containers import unwrapped_rows
+from fastbayes._input.gate import as_table, column_names
+from fastbayes._input.labelled import by_label
 from fastbayes._input.labels import all_classes, unite_classes, warn_if_normalised
 from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes.models.densities import ClassDensities, Columns, read_columns
-from fastbayes.models.discrete.counting import Labelled, choose_families
+from fastbayes.models.densities import ClassDensities, Columns, Projection, read_columns
+from fastbayes.models.discrete.counting import statistics_of
+from fastbayes.models.discrete.forests import slot_codes
+from fastbayes.models.discrete.plans import Plan
 from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, added
 from fastbayes.models.generative import BuiltIn
 from fastbayes.models.state import FitMetadata
@@ -33,17 +38,36 @@ class TabularDensities(ClassDensities):
 
     def __init__(self, statistics: SufficientStatistics, settings: dict[str, Any]) -> None:
         self.statistics, self.settings, self.encoder = statistics, settings, statistics.encoder
-        if settings.get("unknown") == "error":
-            self.encoder = Encoder(self.encoder.categories, self.encoder.cuts, strict=True)
+        self.strict = settings.get("unknown") == "error"
+        if self.strict:
+            self.encoder = Encoder(self.encoder.categories, self.encoder.cuts, True, self.encoder.ignored)
         # The probability of a value that no row had, by Laplace's rule of succession.
         rows = statistics.moments.weights.sum()
         self.unseen = 1 / ((rows if rows > statistics.moments.weights.size else _GIVEN_ROWS) + 2)
 
     def read(self, X: Any, columns: Columns, model: str) -> Table:
+        if self.encoder.ignored and columns.names and (encoded := self._read_without_ignored(X, columns.names)):
+            return encoded
         table = read_columns(X, columns, model, any_type=True)
         encoded = self.encode(table)
         if encoded is not table:
             encoded.names, encoded.positions = table.names, table.positions
+        return encoded
+
+    def _read_without_ignored(self, X: Any, names: Sequence[Hashable]) -> Table | None:
+        """None unless X names its columns, and lacks one that is ignored."""
+        needed = [name for j, name in enumerate(names) if j not in self.encoder.ignored]
+        present = set(column_names(X := unwrapped_rows(X, needed)) or ())
+        if present.issuperset(names) or not present or not present.issuperset(needed):
+            return None
+        table = as_table(X, shown := [name for name in names if name in present], any_type=True)
+        index = {name: position for position, name in enumerate(shown)}
+        encoded = self.encoder.encode(table, sources=[index[name] if name in needed else None for name in names])
+        positions = np.arange(len(shown)) if table.positions is None else table.positions
+        encoded.names = names
+        encoded.positions = np.array(
+            [positions[index[n]] if n in index else len(present) + j for j, n in enumerate(names)]
+        )
         return encoded
 
     def encode(self, table: Table) -> Table:
@@ -61,44 +85,34 @@ class Tabular(BuiltIn):
 
     def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, d), with columns of any kind, and labels y. A weight of k counts as k copies."""
-        settings, features, paired = self._checked_settings(), self.features, self._paired
+        settings = self._checked_settings()
         data, classes = labelled_data(X, y, sample_weight, partial(as_table, any_type=True))
-        cells, in_order = data.table, (np.arange(classes.size), np.arange(data.table.n_columns))
-
-        def counted(batch: Any) -> SufficientStatistics:
-            labelled = Labelled(batch.table, batch.codes, batch.weights, classes.size)
-            return labelled.statistics(choose_families(features, batch.table), settings.get("n_bins"))
-
-        statistics = data.total(
-            counted, lambda *both: added([(each, *in_order) for each in both], classes.size, paired, cells)
-        )
-        families = statistics.families
-        if settings["alpha"] and (self._paired or (families != Family.gaussian).any()):
-            warn_if_normalised(statistics.moments.weights.sum(), cells.n_rows)
-        return self._of_rows(statistics, classes, cells.names, settings)
+        plan = Plan.asked(self.features, data.table, self._paired).completed(data, classes.size, settings.get("n_bins"))
+        statistics = statistics_of(data, classes.size, plan)
+        if settings["alpha"] and (self._paired or (statistics.families != Family.gaussian).any()):
+            warn_if_normalised(statistics.moments.weights.sum(), data.table.n_rows)
+        return self._of_rows(statistics, classes, data.table.names, settings)
 
     def partial_fit(
         self, X: RowsLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add rows, giving the model that `fit` would give on all so far. New classes and categories may come any time.
 
-        Bins are the exception: the first rows set them for good. `classes`, and the keys of `priors` if it is a dict,
+        The exception is that the first rows settle which columns are binned, and where, and which are identifiers.
+        `classes`, and the keys of `priors` if it is a dict,
         name classes that may not have a row yet.
         """
         settings, fitted = self._checked_settings(), bool(self._learned)
         read = partial(self._read if fitted else as_table, any_type=True)
-        (cells, codes, weights), found = labelled_batch(X, y, sample_weight, read, whole=not fitted)
-        families, in_order = choose_families(self.features, cells), np.arange(cells.n_columns)
-        parts = [(self._statistics, self.classes_, in_order)] if fitted else []
+        batch, found = labelled_batch(X, y, sample_weight, read, whole=not fitted)
+        cells, in_order = batch.table, np.arange(batch.table.n_columns)
+        plan, parts = Plan.asked(self.features, cells, self._paired), []
         if fitted:
             self._check_additive("partial_fit")
-            families = np.where(self._statistics.shown, self._statistics.families, families)
+            plan, parts = plan.after(self._statistics), [(self._statistics, self.classes_, in_order)]
         if found.size:
-            earlier = self._statistics.encoder if fitted else None
-            statistics = Labelled(cells, codes, weights, found.size).statistics(
-                families, settings.get("n_bins"), earlier
-            )
-            parts.append((statistics, found, in_order))
+            plan = plan.completed(batch, found.size, settings.get("n_bins"))
+            parts.append((statistics_of(batch, found.size, plan), found, in_order))
         names = self._columns.names if fitted else cells.names
         return self._add_up(parts, self._declared(classes), names, settings)
 
@@ -125,7 +139,12 @@ class Tabular(BuiltIn):
 
     @Fitted
     def categories_(self) -> dict[Hashable, Array]:
-        return {self._names[j]: values for j, values in self._statistics.encoder.categories.items()}
+        encoder = self._statistics.encoder
+        return {self._names[j]: values for j, values in encoder.categories.items() if j not in encoder.ignored}
+
+    @Fitted
+    def bin_edges_(self) -> dict[Hashable, Array]:
+        return {self._names[j]: cuts for j, cuts in sorted(self._statistics.encoder.cuts.items())}
 
     def __sklearn_tags__(self) -> Any:
         tags, named = super().__sklearn_tags__(), self.features if isinstance(self.features, str) else None
@@ -149,7 +168,48 @@ class Tabular(BuiltIn):
 
     def _checked_settings(self) -> dict[str, Any]:
         check_option(self.unknown, "unknown", ("missing", "error"))
-        return {"alpha": check_number(self.alpha, "alpha", 0, 1e100), "unknown": self.unknown}
+        return {"alpha": check_number(self.alpha, "alpha", 0, 1e100), "unknown": self.unknown, "rare_values": True}
+
+    def _settled(self) -> dict[str, Any]:
+        """Number columns keep their families, and identifiers stay out. The bins are left to each fold."""
+        statistics = self._statistics
+        if not statistics.automatic.any() or self._paired:
+            return {}
+        given = by_label(self.features) or (
+            {} if isinstance(self.features, str) else dict(zip(self._names, self.features, strict=True))
+        )
+        chosen = statistics.automatic & np.isin(statistics.families, (Family.gaussian, Family.binned, Family.ignore))
+        return {
+            "features": given
+            | {self._names[j]: Family(statistics.families[j]).name for j in np.flatnonzero(chosen).tolist()}
+        }
+
+    def _projection(self, rows: Array) -> Projection:
+        """Each number and each category is a dimension, in units of its own spread."""
+        statistics = self._statistics
+        moments, slots = statistics.moments, statistics.counts.slots
+        centre, total = moments.overall()
+        offsets = np.where(moments.counts > 0, moments.means - centre, 0.0)
+        directions = ratio(offsets, total).T
+        projected, means = mean_filled(rows - centre) @ directions, offsets @ directions
+        scoring = self._state.densities.encoder.sizes
+        for c, j in enumerate(statistics.encoder.columns.tolist()):
+            counts, size = statistics.counts.singles[:, slots.starts[c] : slots.missing[c]], slots.sizes[c]
+            shares = ratio(counts.sum(axis=0), counts.sum())
+            offsets = np.where(
+                counts.any(axis=1, keepdims=True), ratio(counts, counts.sum(axis=1, keepdims=True)) - shares, 0.0
+            )
+            directions = ratio(offsets, shares).T
+            codes = slot_codes(rows[:, j], scoring[c])
+            seen = codes < scoring[c]
+            if seen.any():
+                cells = directions[(codes[seen] - (scoring[c] - size) // 2).clip(0, size - 1)]  # without the fences
+                projected[seen] += cells
+                projected[~seen] += cells.mean(axis=0)
+                means += offsets @ directions
+        return Projection(
+            projected, means, int(np.count_nonzero(total) + np.maximum(slots.sizes - 1, 0).sum()), moments.weights
+        )
 
     def _check_additive(self, method: str) -> None:
         if self._state.metadata.known:

@@ -8,16 +8,21 @@ from scipy.special import xlogy
 
 from fastbayes._core.blocks import Purpose, Scorer, refuse_impossible, whole_block
 from fastbayes._core.checks import check_count, check_number
-from fastbayes._core.counts import Counts, conditional_information, spanning_parents
+from fastbayes._core.counts import MOST_PAIRED, Counts, spanning_parents
 from fastbayes._core.fitted import Fitted
+from fastbayes._core.moments import ratio
+from fastbayes._core.priors import log_of
 from fastbayes._core.typing import ByLabel, Families, Label
 from fastbayes._input.labelled import indices_of
+from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.densities import ClassDensities, grid
 from fastbayes.models.discrete.base import Tabular, TabularDensities
-from fastbayes.models.discrete.forests import Forest, ForestScorer
+from fastbayes.models.discrete.forests import Forest, ForestScorer, slot_codes
+from fastbayes.models.discrete.rare_values import class_tables, dependences
 from fastbayes.models.discrete.sufficient_statistics import SufficientStatistics
+from fastbayes.models.generative import Explains, by_span, difference
 from fastbayes.models.state import FitMetadata, ModelState
 
 
@@ -48,6 +53,26 @@ class _Forests(TabularDensities):
         for f, forest in enumerate(self.forests):
             rows[chosen == f] = forest.draw(k, uniforms[chosen == f, :-1])
         return rows
+
+    def cell_shares(self, table: Table, pairs: Array) -> Array | None:
+        return by_span(table, pairs, self._shares) if len(self.scored) == 1 and self.naive is None else None
+
+    def _shares(self, rows: Array, pairs: Array) -> Array:
+        """By the chain rule, parents first: a cell's share is its evidence given the cells before it."""
+        forest, codes = self.forests[0], slot_codes(rows, self.forests[0].sizes)
+        lines = forest.starts + forest.strides * codes[:, forest.parents] + codes
+        against, favoured = (log_of(forest.probabilities[k[:, None], lines]) for k in pairs.T)
+        missing = codes == forest.sizes
+        out = np.where(missing, 0.0, difference(favoured, against))
+        if (orphans := np.flatnonzero(np.isnan(out).any(axis=1))).size:  # rows in which a cell's parent is missing
+            scorer = ForestScorer([forest], np.zeros(len(forest.probabilities)), Purpose.POSTERIOR, 1.0)
+            shown, before = np.full((orphans.size, rows.shape[1]), np.nan), np.zeros((2, orphans.size))
+            for j in forest.order():
+                shown[:, j] = rows[orphans, j]
+                after = whole_block(scorer, shown)[pairs[orphans].T, np.arange(orphans.size)]
+                steps, before = difference(after, before), after
+                out[orphans, j] = np.where(missing[orphans, j], 0.0, difference(steps[1], steps[0]))
+        return out
 
     def outcomes(self, most: int) -> Array | None:
         return grid([range(size) for size in self.encoder.sizes.tolist()], most)
@@ -80,15 +105,11 @@ class _OneDependence(Tabular):
     _paired = True
     _state: ModelState[_Forests]
 
-    @Fitted
-    def bin_edges_(self) -> dict[Hashable, Array]:
-        return {self._names[j]: cuts for j, cuts in sorted(self._statistics.encoder.cuts.items())}
-
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"n_bins": check_count(self.n_bins, "n_bins", 2)}
 
 
-class _OneForest(_OneDependence):
+class _OneForest(_OneDependence, Explains):
     _top: str  # the parameter that names the column at the top
 
     @Fitted
@@ -98,13 +119,14 @@ class _OneForest(_OneDependence):
 
     @Fitted
     def tables_(self) -> dict[Hashable, Array]:
-        return {name: self._state.densities.forests[0].table(j) for j, name in enumerate(self._names)}
+        forest, ignored = self._state.densities.forests[0], self._statistics.encoder.ignored
+        return {name: forest.table(j) for j, name in enumerate(self._names) if j not in ignored}
 
     def _checked_settings(self) -> dict[str, Any]:
         return super()._checked_settings() | {"top": getattr(self, self._top)}
 
-    def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
-        """Each column's parent, given the column at the top if that is set; and that column."""
+    def _parents(self, information: Array, first: int) -> Array:
+        """Each column's parent, given the column at the top."""
         raise NotImplementedError
 
     def _set_state(
@@ -115,21 +137,28 @@ class _OneForest(_OneDependence):
         priors: Array | None = None,
     ) -> Self:
         first, names = settings["top"], metadata.names or range(metadata.n_columns)
-        if first is not None:
+        counts, (linked, information) = statistics.counts, dependences(statistics, settings)
+        if first is None:
+            first = _hub(information, counts, linked)
+        else:
             first = int(indices_of([first], names, self._top, "columns")[0])
-        parents, first = self._parents(statistics.counts, first)
-        empty = statistics.encoder.sizes == 0
-        forests = [Forest.grown(statistics.counts, np.where(empty | empty[parents], -1, parents), settings["alpha"])]
+            if counts.slots.sizes[first] > counts.slots.most_paired or first in statistics.encoder.ignored:
+                raise ValueError(f"{self._top}: {names[first]!r} is ignored, or has over {MOST_PAIRED} categories.")
+            linked[first] = counts.slots.sizes[first] > 0
+        parents, columns = np.full(linked.size, -1), np.union1d(np.flatnonzero(linked), [first])
+        among = self._parents(information[np.ix_(columns, columns)], int(columns.searchsorted(first)))
+        parents[columns] = np.where((among >= 0) & linked[columns[among]], columns[among], -1)
+        forests = [Forest.grown(counts, class_tables(statistics, settings), parents, settings["alpha"])]
         return self._set_densities(
             _Forests(statistics, settings, forests), metadata, priors, **{f"{self._top}_": names[first]}
         )
 
 
-def _hub(information: Array, counts: Counts) -> int:
+def _hub(information: Array, counts: Counts, linked: Array) -> int:
     """The column that tells most about the others. Among equals, the one that varies most, whatever their order."""
-    totals, proportions = information.sum(axis=1), counts.singles / counts.singles.sum()
+    totals, proportions = np.where(linked, information.sum(axis=1), -1.0), ratio(counts.singles, counts.singles.sum())
     entropies = -np.add.reduceat(xlogy(proportions, proportions).sum(axis=0), counts.slots.starts)
-    return int(np.argmax(np.where(totals >= totals.max() * (1 - 1e-12), entropies, -1.0)))
+    return int(np.argmax(np.where(totals >= totals.max() - 1e-12 * abs(totals.max()), entropies, -1.0)))
 
 
 class SPODE(_OneForest):
@@ -183,9 +212,8 @@ class SPODE(_OneForest):
         self.priors = priors
         self.unknown = unknown
 
-    def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
-        first = _hub(conditional_information(counts), counts) if first is None else first
-        return _star(counts.slots.sizes.size, first), first
+    def _parents(self, information: Array, first: int) -> Array:
+        return _star(np.ones(len(information), bool), first)
 
 
 class TAN(_OneForest):
@@ -245,10 +273,8 @@ class TAN(_OneForest):
         self.priors = priors
         self.unknown = unknown
 
-    def _parents(self, counts: Counts, first: int | None) -> tuple[Array, int]:
-        information = conditional_information(counts)
-        first = _hub(information, counts) if first is None else first
-        return spanning_parents(information, first), first
+    def _parents(self, information: Array, first: int) -> Array:
+        return spanning_parents(information, first)
 
 
 class AODE(_OneDependence):
@@ -314,17 +340,20 @@ class AODE(_OneDependence):
 
 def _averaged(statistics: SufficientStatistics, settings: dict[str, Any]) -> _Forests:
     counts, d, alpha = statistics.counts, statistics.families.size, settings["alpha"]
-    naive, support = Forest.grown(counts, np.full(d, -1), alpha), counts.singles.sum(axis=0)
+    tables, (linked, _) = class_tables(statistics, settings), dependences(statistics, settings, needs_information=False)
+    naive, support = Forest.grown(counts, tables, np.full(d, -1), alpha), counts.singles.sum(axis=0)
     forests, speaking = [], []
-    for parent in np.flatnonzero(counts.slots.sizes).tolist():
-        forests.append(forest := Forest.grown(counts, _star(d, parent), alpha))
+    for parent in np.flatnonzero(linked).tolist():
+        forests.append(forest := Forest.grown(counts, tables, _star(linked, parent), alpha))
         silent = support[counts.slots.of(parent)] < settings["min_support"] * (1 - 1e-12)
         speaking.append(forest._replace(probabilities=forest.probabilities.copy()) if silent[:-1].any() else forest)
-        speaking[-1].probabilities[:, np.append(np.flatnonzero(silent), silent.size - 1)] = np.nan
+        speaking[-1].probabilities[:, forest.starts[parent] + np.append(np.flatnonzero(silent), silent.size - 1)] = (
+            np.nan
+        )
     return (
         _Forests(statistics, settings, forests, speaking, naive) if forests else _Forests(statistics, settings, [naive])
     )
 
 
-def _star(columns: int, centre: int) -> Array:
-    return np.where(np.arange(columns) == centre, -1, centre)
+def _star(linked: Array, centre: int) -> Array:
+    return np.where(linked & (np.arange(linked.size) != centre), centre, -1)

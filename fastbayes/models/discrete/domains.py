@@ -33,6 +33,13 @@ def inspect(rows: Any, family: Family) -> int:
     return found
 
 
+def not_binary(cells: Array) -> Array:
+    """Where a cell is neither 0, 1 nor missing."""
+    if cells.size and inspect_counts(cells.ravel("K"), 1.0, True) & BAD:
+        return (cells != 0) & (cells != 1) & ~np.isnan(cells)
+    return np.zeros((min(len(cells), 1), cells.shape[1]), bool)
+
+
 def subset(rows: Any, columns: Array) -> Any:
     """Some columns, by ascending place, in a layout that kernels take."""
     if isinstance(rows, SparseRows) or columns.size == rows.shape[1]:

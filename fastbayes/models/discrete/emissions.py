@@ -12,11 +12,13 @@ from fastbayes._core.moments import Moments
 from fastbayes._core.subspace import Subspace
 from fastbayes._core.training_data import Batch
 from fastbayes._input.categories import Encoder, sorted_categories
-from fastbayes._input.gate import as_table
+from fastbayes._input.gate import as_table, training_table
 from fastbayes._runtime.arrays import Array
+from fastbayes.models.discrete.counting import statistics_of
 from fastbayes.models.discrete.naive import NaiveBayes
+from fastbayes.models.discrete.plans import Plan
 from fastbayes.models.discrete.product import Product
-from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, is_coded
 from fastbayes.models.emissions import Emissions, EmissionTrainer, cluster_log_posteriors, emission_trainer, softened
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.mixtures.e_step import expected_moments
@@ -33,16 +35,19 @@ class NaiveBayesEmissions(EmissionTrainer):
         self.given, self.states = model, states
         self.cells = (model._read if model._learned else as_table)(X, any_type=True)
         self.names = self.cells.names or (model._columns.names if model._learned else None)
-        features = list(model.features_.values()) if model._learned else model.features
-        whole = NaiveBayes(features, model.alpha, unknown=model.unknown).fit(
-            self.cells, np.zeros(self.cells.n_rows, np.int8)
-        )
-        self.settings, self.overall = whole._settings, whole._statistics
+        features = model.features
+        if model._learned:
+            features = [model._statistics.encoder.cuts.get(j, name) for j, name in enumerate(model.features_.values())]
+        # The rows of all states together say nothing about the shape of one state's, so "auto" bins no column.
+        batch = Batch(training_table(self.cells), np.zeros(self.cells.n_rows, np.int32))
+        self.overall = statistics_of(batch, 1, Plan.asked(features, self.cells, False).completed(batch, 1, None, False))
+        self.settings, found = model._checked_settings() | {"ddof": 0, "rare_values": False}, self.overall.encoder
         known = model._statistics.encoder.categories if model._learned else {}
+        categories = {j: sorted_categories([*values, *known.get(j, ())]) for j, values in found.categories.items()}
         self.encoder = Encoder(
-            {j: sorted_categories([*found, *known.get(j, ())]) for j, found in self.overall.encoder.categories.items()}
+            categories | {j: found.categories[j] for j in found.cuts}, found.cuts, False, found.ignored
         )
-        self.numeric = np.flatnonzero(self.overall.families != Family.categorical)
+        self.numeric = np.flatnonzero(~is_coded(self.overall.families, False))
         self.normal = np.flatnonzero(self.overall.families == Family.gaussian)
         self.codes, self.numbers = (
             self.encoder.encode(self.cells, found) for found in (self.encoder.columns, self.numeric)
@@ -102,7 +107,11 @@ class NaiveBayesEmissions(EmissionTrainer):
             whole[:, :, self.normal] = seen, components.gaussians.means, seen * components.gaussians.covariances.values
             penalty = components.penalty(setting)
         statistics = SufficientStatistics(
-            self.overall.families, Moments(np.maximum(weights, 1e-9), *whole), self.encoder, counts
+            self.overall.families,
+            Moments(np.maximum(weights, 1e-9), *whole),
+            self.encoder,
+            counts,
+            self.overall.automatic,
         )
         product = Product(statistics, self.settings)
         if alpha := self.settings["alpha"]:

@@ -17,6 +17,7 @@ from fastbayes.models.discrete.forests import Forest, ForestScorer, slot_codes
 from fastbayes.models.discrete.linear import BernoulliScorer, MultinomialScorer, PoissonScorer
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.scoring import GaussianScores
+from fastbayes.models.gaussian.shares import cell_log_densities
 
 
 class Factor(ABC):
@@ -25,6 +26,7 @@ class Factor(ABC):
     means: Array | float = np.nan  # (classes, columns): the parameter that users know the family by
     has_zeros = False
     unseen = 1.0  # the probability, in every class, of a value that no training row had
+    lenient: Array  # the columns in which a value outside the family's domain counts as that, and is not refused
 
     @abstractmethod
     def scorer(self, dtype: DType, log_weights: Array, purpose: Purpose) -> Scorer: ...
@@ -67,8 +69,7 @@ class Normal(Factor):
         return self.gaussians.draw(k, n, rng)
 
     def cell_scores(self, rows: Array, classes: Array) -> Array:
-        squares = (rows - self.gaussians.means[classes]) ** 2 * self.precisions[classes]
-        return np.where(np.isnan(rows), 0.0, -(squares + self.log_variances[classes]) / 2)
+        return cell_log_densities(self.gaussians, rows, classes)
 
     def coefficients(self, k: int) -> tuple[Array, Array, Array]:
         mean, precision = self.gaussians.means[k], self.precisions[k]
@@ -98,7 +99,7 @@ class Categorical(Factor):
         """NaN for a column that does not have two categories."""
         logs, starts = log_of(self._scored[k]), self.forest.starts
         second = np.where(self.forest.sizes == 2, logs[np.minimum(starts + 1, logs.size - 1)], np.nan)
-        return 0.0, second - logs[starts], logs[starts]
+        return 0.0, np.where(self.forest.sizes, second - logs[starts], 0.0), logs[starts]
 
     def log_overlap(self, i: int, j: int, beta: float) -> float:
         slots, terms = (
@@ -145,7 +146,7 @@ class Bernoulli(Categorical):
         def tables() -> Scorer:
             return ForestScorer([self.forest._replace(probabilities=self._scored)], log_weights, purpose, self.unseen)
 
-        return BernoulliScorer(self.means, log_weights, self.unseen, cache(tables))
+        return BernoulliScorer(self.means, log_weights, purpose, self.unseen, self.lenient, cache(tables))
 
     def outcomes(self) -> list[range]:
         return [

@@ -37,8 +37,9 @@ class Forest(NamedTuple):
         )
 
     @classmethod
-    def grown(cls, counts: Counts, parents: Array, alpha: float) -> "Forest":
-        slots, singles = counts.slots, smoothed(counts.singles, counts.slots, alpha)
+    def grown(cls, counts: Counts, singles: Array, parents: Array, alpha: float) -> "Forest":
+        """`singles` are the tables of columns that have no parent."""
+        slots = counts.slots
         starts, strides, blocks = np.zeros_like(slots.sizes), np.zeros_like(slots.sizes), list[Array]()
         for parent in np.unique(parents).tolist():
             children = np.flatnonzero(parents == parent)

@@ -12,6 +12,7 @@ from fastbayes._core.blocks import Purpose, Scorer, whole_block
 from fastbayes._core.packing import pack_affine
 from fastbayes._core.priors import log_of
 from fastbayes._input.sparse import SparseRows
+from fastbayes._input.values import CellError
 from fastbayes._kernels.counts import multiply_sparse_rows
 from fastbayes._kernels.gaussian import linear_scores
 from fastbayes._kernels.tiles import rows_to_block
@@ -19,7 +20,7 @@ from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes._runtime.sizes import FRAME_SPAN_BYTES, rows_in
 from fastbayes._runtime.vectors import GROUP
 from fastbayes._runtime.workspace import Workspace, aligned_zeros, round_up
-from fastbayes.models.discrete.domains import inspect
+from fastbayes.models.discrete.domains import inspect, not_binary
 from fastbayes.models.discrete.sufficient_statistics import Family
 
 _LOG_ZERO, _IMPOSSIBLE = -1e300, -1e150  # the first stands for -inf, which a count of 0 would turn into NaN
@@ -95,13 +96,33 @@ class _CountScorer(Scorer):
 class BernoulliScorer(_CountScorer):
     family = Family.bernoulli
 
-    def __init__(self, means: Array, log_weights: Array, unseen: float, tables: Callable[[], Scorer]) -> None:
+    def __init__(
+        self,
+        means: Array,
+        log_weights: Array,
+        purpose: Purpose,
+        unseen: float,
+        lenient: Array,
+        tables: Callable[[], Scorer],
+    ) -> None:
         ones, zeros = (
             log_of(np.where(probabilities.any(axis=0), probabilities, unseen)) for probabilities in (means, 1 - means)
         )
         self.tables, self.linear = tables, bool(zeros.min() > -np.inf)
         zeros = zeros if self.linear else np.zeros_like(zeros)
         super().__init__(ones - zeros, zeros.sum(axis=1) + log_weights, Purpose.POSTERIOR)
+        self.lenient, self.log_unseen = lenient, 0.0 if purpose is Purpose.POSTERIOR else math.log(unseen)
+
+    def fill(self, rows: Any, block: Array, workspace: Workspace) -> None:
+        try:
+            super().fill(rows, block, workspace)
+        except CellError:
+            if not self.lenient.any():
+                raise
+            dense = rows.matrix().toarray() if isinstance(rows, SparseRows) else rows
+            unseen = not_binary(dense) & np.isfinite(dense) & self.lenient
+            super().fill(np.where(unseen, np.nan, dense), block, workspace)
+            block[: self.classes, : len(rows)] += self.log_unseen * unseen.sum(axis=1)
 
     def _with_missing(self, rows: Array) -> Array:
         return whole_block(self.tables(), rows)[: self.classes, : len(rows)]

@@ -7,31 +7,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastbayes._core.blocks import Purpose
 from fastbayes._core.checks import check_number, check_option
 from fastbayes._core.counts import Counts, Slots
 from fastbayes._core.fitted import Fitted
 from fastbayes._core.moments import Moments
 from fastbayes._core.priors import check_table
-from fastbayes._core.results import score_table, to_log_posteriors
-from fastbayes._core.rowwise import rowwise
-from fastbayes._core.typing import ByLabel, Families, Label, Labels, RowsLike
+from fastbayes._core.typing import ByLabel, Families, Label, Labels
 from fastbayes._input.categories import Encoder
 from fastbayes._input.labelled import by_label, in_order, indices_of
-from fastbayes._input.sparse import CompressedTable
 from fastbayes._input.values import as_real
-from fastbayes._runtime.arrays import FLOAT64, Array
-from fastbayes._runtime.sizes import rows_in, spans
-from fastbayes.models.base import state_of
+from fastbayes._runtime.arrays import Array
 from fastbayes.models.discrete.base import Tabular
-from fastbayes.models.discrete.families import Categorical, Normal
+from fastbayes.models.discrete.families import Normal
 from fastbayes.models.discrete.product import Product
 from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
 from fastbayes.models.gaussian.quadric import Quadric, separable
+from fastbayes.models.generative import Explains
 from fastbayes.models.state import FitMetadata, ModelState, rows_by_class
 
 
-class NaiveBayes(Tabular):
+class NaiveBayes(Tabular, Explains):
     """Columns that are independent within a class: P(k | x) is proportional to priors_[k] * the product of p(x_j | k).
 
     It takes a frame as it is. Missing cells are left out of the product.
@@ -39,11 +34,13 @@ class NaiveBayes(Tabular):
     Parameters
     ----------
     features : "auto", a family, or a dict of families by column
-        The families are "gaussian", "categorical", "bernoulli", "multinomial" and "poisson". "auto", and columns that
-        a dict leaves out: text, category and boolean columns are categorical, and numbers Gaussian.
+        The families are "gaussian", "binned", "categorical", "bernoulli", "multinomial", "poisson" and "ignore". In a
+        dict, a list of edges gives a column those bins. Under "auto", and for columns that a dict leaves out, text,
+        categories and booleans are categorical, and identifiers are ignored. Numbers are Bernoulli if all are 0 or 1,
+        binned where the rows clearly reject a Gaussian, and otherwise Gaussian.
     alpha : float
         Added to every count in the tables, but not to the priors. 0 gives maximum likelihood, with exact zeros.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         None takes the training frequencies.
     ddof : {0, 1}
         For the Gaussian variances.
@@ -57,7 +54,9 @@ class NaiveBayes(Tabular):
     features_ : dict
         Each column's family.
     categories_, tables_ : dicts
-        For each categorical column, its sorted values, and their probabilities in shape (classes, values).
+        For each categorical column its sorted values, or for a binned one its bins' medians; and their probabilities in
+        shape (classes, values).
+    bin_edges_ : dict
     means_, variances_ : arrays of shape (classes, d)
         The Gaussian mean, Bernoulli probability, multinomial share or Poisson rate, and the Gaussian variance.
         NaN in other columns.
@@ -133,17 +132,14 @@ class NaiveBayes(Tabular):
         counts = Counts(Slots(encoder.sizes), singles, means[:, :0])
         model, families = cls(features, 0.0, priors=priors), np.full(means.shape[1], Family[features])
         return model._set_state(
-            SufficientStatistics(families, moments, encoder, counts), metadata, model._checked_settings()
+            SufficientStatistics(families, moments, encoder, counts, families < 0), metadata, model._checked_settings()
         )
 
     @Fitted
     def tables_(self) -> dict[Hashable, Array]:
-        return {
-            self._names[j]: factor.forest.table(c)[:, 0]
-            for columns, factor in self._state.densities.parts
-            if type(factor) is Categorical
-            for c, j in enumerate(columns)
-        }
+        encoder, slots = self._statistics.encoder, self._statistics.counts.slots
+        spans = zip(encoder.columns.tolist(), slots.starts, slots.missing, strict=True)
+        return {self._names[j]: self._state.densities.tables[:, a:b] for j, a, b in spans if j not in encoder.ignored}
 
     @Fitted
     def means_(self) -> Array:
@@ -152,49 +148,6 @@ class NaiveBayes(Tabular):
     @Fitted
     def variances_(self) -> Array:
         return self._by_class(lambda factor: factor.variances if isinstance(factor, Normal) else np.nan)
-
-    @rowwise
-    def explain(self, X: RowsLike, i: Label = None, j: Label = None) -> Any:
-        """Each cell's share of the log odds of the class i against j, and 0 for a missing cell.
-
-        A row's shares add up to its log odds, less those of the priors. By default the odds are those of
-        `classes_[1]` if there are two classes, and otherwise of each row's best class against its second.
-        Sparse multinomial counts give a sparse result.
-
-        Returns
-        -------
-        array of shape (rows, d)
-            With the columns in the order that X has them.
-        """
-        table = state_of(self).read(X)
-        logs = score_table(table, self._state.scorers[FLOAT64, Purpose.POSTERIOR], to_log_posteriors)  # or a refusal
-        if i is not None or j is not None:
-            pairs = np.broadcast_to(indices_of([j, i], self.classes_, "i and j"), (table.n_rows, 2))
-        elif self.classes_.size > 2:
-            pairs = np.argsort(-logs, axis=1, kind="stable")[:, [1, 0]]
-        else:
-            pairs = np.broadcast_to([0, self.classes_.size - 1], (table.n_rows, 2))
-        if isinstance(table, CompressedTable):
-            rows = table.read(0, table.n_rows, FLOAT64)
-            if self._statistics.families[0] == Family.multinomial and not np.isnan(rows.values).any():
-                slopes = np.array(
-                    [self._state.densities.parts[0][1].coefficients(k)[1] for k in range(self.classes_.size)]
-                )
-                against, favoured = slopes[pairs.repeat(np.diff(rows.ends), axis=0).T, rows.columns]
-                with np.errstate(invalid="ignore"):
-                    return rows.matrix(
-                        np.where((favoured == against) | (rows.values == 0), 0, rows.values * (favoured - against))
-                    )
-            table = table.table
-        out = np.zeros((table.n_rows, table.n_columns), table.dtype)
-        for span in spans(table.n_rows, rows_in(table.n_columns)):
-            rows = table.read(span.start, span.stop, FLOAT64)
-            for columns, factor in self._state.densities.parts:
-                against, favoured = (factor.cell_scores(rows[:, columns], classes) for classes in pairs[span].T)
-                out[span, columns] = np.subtract(
-                    favoured, against, out=np.zeros_like(favoured), where=favoured != against
-                )
-        return table.in_callers_order(out)
 
     def boundary(self, i: Label, j: Label) -> Quadric:
         """The coefficients of ln P(i | x) - ln P(j | x) on complete rows, for the classes labelled i and j.
@@ -217,8 +170,8 @@ class NaiveBayes(Tabular):
             constant = terms[2].sum() + self._state.scorers.log_weights[first] - self._state.scorers.log_weights[second]
         if (bad := np.flatnonzero(~np.isfinite(terms).all(axis=0))).size:
             raise ValueError(
-                f"The column {self._names[bad[0]]!r} has no one weight: it is categorical but not binary, or has a "
-                "probability of zero. Use explain."
+                f"The column {self._names[bad[0]]!r} has no one weight: it is binned, is categorical but not binary, "
+                "or has a probability of zero. Use explain."
             )
         return replace(separable(terms[0], terms[1], float(constant)), names=self._columns.names)
 
@@ -248,7 +201,9 @@ class NaiveBayes(Tabular):
                 confusion = _confusion(given[name], self._statistics.encoder.categories.get(j, np.arange(2)), argument)
                 total[j] = total[j] @ confusion if j in total else confusion
             else:
-                raise ValueError(f"{argument}: the column is {Family(family).name}, which has no model of noise.")
+                raise ValueError(
+                    f"{argument}: the column is {Family(family).name}, which has no model of noise. Name its family."
+                )
         metadata = self._state.metadata._replace(known=True)
         return copy.copy(self)._set_state(self._statistics, metadata, self._settings | {"noise": total}, self.priors_)
 

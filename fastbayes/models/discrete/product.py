@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbayes._core.blocks import Densities, Purpose, Scorer, refuse_impossible
-from fastbayes._core.counts import smoothed
 from fastbayes._core.covariance_types import DIAGONAL
-from fastbayes._input.sparse import SparseTable
+from fastbayes._input.sparse import CompressedTable, SparseTable
 from fastbayes._input.table import Table
 from fastbayes._input.values import CellError
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.densities import grid
 from fastbayes.models.discrete.base import TabularDensities
+from fastbayes.models.discrete.binning import fenced
 from fastbayes.models.discrete.counting import compressed_table
 from fastbayes.models.discrete.domains import DOMAINS, subset
 from fastbayes.models.discrete.families import Bernoulli, Categorical, Factor, Multinomial, Normal, Poisson
-from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics
+from fastbayes.models.discrete.rare_values import class_tables
+from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, is_coded
 from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.estimation import estimate
 from fastbayes.models.gaussian.noise import noisy, noisy_scores
+from fastbayes.models.generative import by_span, difference
 
 _COUNTED: dict[Family, Any] = {Family.bernoulli: Bernoulli, Family.multinomial: Multinomial, Family.poisson: Poisson}
 
@@ -34,12 +36,12 @@ class Product(TabularDensities):
         super().__init__(statistics, settings)
         alpha, ddof, noise = (settings[name] for name in ("alpha", "ddof", "noise"))
         self.parts: list[tuple[Array, Factor]] = []
-        for family in map(Family, np.flatnonzero(np.bincount(statistics.families)).tolist()):
-            columns = np.flatnonzero(statistics.families == family)
+        # Binned and ignored columns are looked up in the same tables as categorical ones.
+        kinds = np.where(is_coded(statistics.families, False), Family.categorical, statistics.families)
+        for family in map(Family, np.flatnonzero(np.bincount(kinds)).tolist()):
+            columns = np.flatnonzero(kinds == family)
             noisy_columns = {
-                int(np.searchsorted(columns, j)): value
-                for j, value in noise.items()
-                if statistics.families[j] == family
+                int(np.searchsorted(columns, j)): value for j, value in noise.items() if kinds[j] == family
             }
             factor: Factor
             if family is Family.gaussian:
@@ -48,10 +50,12 @@ class Product(TabularDensities):
                 factor = Normal(noisy(gaussians, variances, "noise") if noisy_columns else gaussians)
             elif family is Family.categorical:
                 slots = statistics.counts.slots
-                probabilities = smoothed(statistics.counts.singles, slots, alpha)
+                probabilities = class_tables(statistics, settings)
                 for c, confusion in noisy_columns.items():
                     probabilities[:, slots.starts[c] : slots.missing[c]] @= confusion
-                factor = Categorical(slots.sizes, probabilities)
+                self.tables = probabilities
+                self.encoder, probabilities = fenced(self.encoder, probabilities, self.unseen)
+                factor = Categorical(self.encoder.sizes, probabilities)
             else:
                 factor = _COUNTED[family].estimated(statistics.of_columns(columns), alpha)
                 if noisy_columns:
@@ -59,7 +63,7 @@ class Product(TabularDensities):
                     for c, confusion in noisy_columns.items():
                         means[:, c] = (1 - means[:, c]) * confusion[0, 1] + means[:, c] * confusion[1, 1]
                     factor = Bernoulli(means)
-            factor.unseen = self.unseen
+            factor.unseen, factor.lenient = self.unseen, statistics.automatic[columns] & (not self.strict)
             self.parts.append((columns, factor))
         first = self.parts[0][1]
         self.normal = first if isinstance(first, Normal) else None
@@ -105,6 +109,23 @@ class Product(TabularDensities):
                 return None
             axes.update(zip(columns.tolist(), listed, strict=True))
         return grid([axes[j] for j in sorted(axes)], most)
+
+    def cell_shares(self, table: Table, pairs: Array) -> Any:
+        if isinstance(table, CompressedTable):
+            rows, factor = table.read(0, table.n_rows, FLOAT64), self.parts[0][1]
+            if isinstance(factor, Multinomial) and not np.isnan(rows.values).any():
+                slopes = np.array([factor.coefficients(k)[1] for k in range(len(factor.means))])
+                against, favoured = slopes[pairs.repeat(np.diff(rows.ends), axis=0).T, rows.columns]
+                return rows.matrix(rows.values * np.where(rows.values == 0, 0.0, difference(favoured, against)))
+            table = table.table
+
+        def shares(rows: Array, pairs: Array) -> Array:
+            out = np.empty(rows.shape)
+            for columns, factor in self.parts:
+                out[:, columns] = difference(*(factor.cell_scores(rows[:, columns], k) for k in pairs.T[::-1]))
+            return out
+
+        return by_span(table, pairs, shares)
 
     def log_overlap(self, i: int, j: int, beta: float) -> float:
         return sum(factor.log_overlap(i, j, beta) for _, factor in self.parts)

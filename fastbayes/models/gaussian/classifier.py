@@ -1,8 +1,10 @@
 """The Gaussian classifier: linear discriminant analysis (LDA), quadratic discriminant analysis (QDA), and more."""
 
 import copy
+import math
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,55 +12,68 @@ from numpy.typing import ArrayLike
 from fastbayes._core.blocks import Purpose, Scorer
 from fastbayes._core.checks import check_number, check_option
 from fastbayes._core.covariance import DiagonalCovariances, covariances_of
-from fastbayes._core.covariance_types import CovarianceType, covariance_type
+from fastbayes._core.covariance_types import covariance_type
 from fastbayes._core.em import Limits, reported
 from fastbayes._core.fitted import Fitted
-from fastbayes._core.moments import Moments, collect
+from fastbayes._core.folds import check_groups
+from fastbayes._core.moments import Moments, collect, mean_filled
 from fastbayes._core.results import score_table
 from fastbayes._core.rowwise import rowwise
 from fastbayes._core.state import stored_array
 from fastbayes._core.subspace import Subspace
-from fastbayes._core.training_data import Batch, labelled_batch, labelled_data, moments_of
+from fastbayes._core.training_data import Batch, labelled_batch, labelled_data, moments_of, row_counts
 from fastbayes._core.typing import ByLabel, Label, RowsLike
 from fastbayes._input.containers import refuse_lazy
 from fastbayes._input.gate import as_table
 from fastbayes._input.labelled import indices_of
-from fastbayes._input.labels import all_classes, unite_classes, warn_if_normalised
+from fastbayes._input.labels import all_classes, check_alignment, unite_classes, warn_if_normalised
 from fastbayes._runtime.arrays import FLOAT64, Array
+from fastbayes.models.densities import Projection
 from fastbayes.models.gaussian import quadric
-from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians, Tails
 from fastbayes.models.gaussian.estimation import (
     NONE_REGULARIZED,
+    Recipe,
     Regularized,
     Shrinkage,
     checked_totals,
-    estimate,
-    predictive_tails,
 )
 from fastbayes.models.gaussian.family import GaussianDensities, GaussianFamily
-from fastbayes.models.gaussian.missing_data import fit_with_missing
+from fastbayes.models.gaussian.missing_data import expected_moments_of, fit_with_missing
 from fastbayes.models.gaussian.parameters import check_covariances, check_means, known_covariances
-from fastbayes.models.gaussian.shrinkage import choose_shrinkage
+from fastbayes.models.gaussian.tuning import tuned
+from fastbayes.models.generative import Explains
 from fastbayes.models.state import FitMetadata, rows_by_class
 
 
-class GaussianClassifier(GaussianFamily):
+class _Rows(NamedTuple):
+    """The sufficient statistics."""
+
+    moments: Moments
+    counts: Array  # each class's rows of positive weight
+
+
+class GaussianClassifier(GaussianFamily, Explains):
     """A normal density for each class: P(k | x) is proportional to priors_[k] * N(x; means_[k], covariances_[k]).
 
-    Missing cells are integrated out. Directions in which no training row varies are ignored, and a class whose
-    covariance is singular borrows from the pooled one, as `shrinkage_` shows.
+    Missing cells are integrated out. Directions in which no training row varies are ignored, and a class with
+    too few rows for its covariance borrows from the pooled one, as `shrinkage_` shows.
 
     Parameters
     ----------
     covariance : {"full", "shared", "diagonal", "isotropic"}
         A matrix for each class, one matrix for all, variances for each class, or one variance for everything.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         In the order of `classes_`, or by label. None takes the training frequencies.
-    shrinkage : float in [0, 1], "auto" or None
-        With a number s, the pooled covariance P becomes (1 - s) P + s diag(P), and then each class's C becomes
-        (1 - s) C + s P. "auto" picks the first share, and the second for each class, by leave-one-out likelihood.
+    shrinkage : float in [0, 1], a pair of them, "auto" or None
+        With a pair (a, b), the pooled covariance P becomes (1 - b) P + b diag(P), and then each class's C becomes
+        (1 - a) C + a P. One number is both shares, so 0 is maximum likelihood wherever that exists. With None, a matrix
+        of n rows in r directions borrows r / (n + r) * clip((3r - n) / 2r, 0, 1), and a pair borrows at least that.
+        "auto" picks the pair by the held-out log loss of the posteriors.
+    tails : float above 2, "auto" or None
+        Make each class a Student-t with these degrees of freedom, and the same mean and covariance. "auto" picks them
+        together with the shrinkage.
     ddof : {0, 1}
         0 gives maximum likelihood and 1 the unbiased covariance.
     predictive : bool
@@ -77,6 +92,8 @@ class GaussianClassifier(GaussianFamily):
         The share that each class took from the pooled covariance; with one covariance, `pooled_shrinkage_` repeated.
     pooled_shrinkage_ : float
         The share that the pooled covariance took from a diagonal.
+    tails_ : float
+        The degrees of freedom; infinite for Gaussians, and with `predictive`.
     rank_ : int
         The number of directions in use.
     n_iter_ : int
@@ -89,13 +106,15 @@ class GaussianClassifier(GaussianFamily):
     Examples
     --------
     >>> X = [[3, 4], [2, 6], [4, 6], [3, 8], [3, 0], [1, -2], [3, -4], [5, -2]]
-    >>> model = fb.GaussianClassifier().fit(X, ["a"] * 4 + ["b"] * 4)
+    >>> model = fb.GaussianClassifier(shrinkage=0).fit(X, ["a"] * 4 + ["b"] * 4)
     >>> model.predict_proba([[3, 2], [np.nan, 2]]).round(3)
     array([[0.667, 0.333],
            [0.5  , 0.5  ]])
     """
 
-    _moments: Moments | None  # None when no more rows can be added
+    _rows: _Rows | None  # None when no more can be added
+    _weight: float | None  # of all the training rows, if that is known
+    _chosen: dict[str, Any]  # what the parameters that were "auto" came to
     shrinkage_ = Fitted[Array]()
     pooled_shrinkage_: float
     n_iter_: int
@@ -106,7 +125,8 @@ class GaussianClassifier(GaussianFamily):
         covariance: str = "full",
         *,
         priors: ByLabel | None = None,
-        shrinkage: float | str | None = None,
+        shrinkage: float | tuple[float, float] | str | None = None,
+        tails: float | str | None = None,
         ddof: int = 0,
         predictive: bool = False,
         max_iter: int = 1000,
@@ -116,6 +136,7 @@ class GaussianClassifier(GaussianFamily):
         self.covariance = covariance
         self.priors = priors
         self.shrinkage = shrinkage
+        self.tails = tails
         self.ddof = ddof
         self.predictive = predictive
         self.max_iter = max_iter
@@ -138,7 +159,7 @@ class GaussianClassifier(GaussianFamily):
         ----------
         means : array of shape (classes, d), or (classes,) in one dimension
         covariances : scalar, or array of shape (d, d) or (classes, d, d)
-        priors : array of shape (classes,), dict or None
+        priors : array of shape (classes,), dict, "equal" or None
             In the order of `means`, or by label. Equal by default.
         classes : array of shape (classes,) or None
             Labels in the order of `means`; 0, 1, ... by default. `classes_` is sorted and the parameters follow it,
@@ -165,30 +186,27 @@ class GaussianClassifier(GaussianFamily):
         model = cls(structure, priors=priors)
         return model._set_state(Gaussians(centres[order], stack), metadata, None, Shrinkage(np.zeros(len(centres))))
 
-    def fit(self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: RowsLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, groups: ArrayLike | None = None
+    ) -> Self:
         """Estimate the densities from X of shape (rows, d) and labels y. A weight of k counts as k copies of a row."""
         if self._automatic:
             refuse_lazy(X, "X")
-        structure, (data, classes) = self._structure(), labelled_data(X, y, sample_weight)
-        moments, table, outcome = moments_of(data, classes.size, structure), data.table, None
+            check_alignment(X, groups=groups)
+        recipe, (data, classes) = self._recipe(), labelled_data(X, y, sample_weight)
+        structure, table, forced, progress = recipe.structure, data.table, NONE_REGULARIZED, None
+        moments, measure = moments_of(data, classes.size, structure), partial(moments_of, classes=classes.size)
         checked_totals(moments)
+        counts = row_counts(data, moments)
         if structure.needs_em(moments):
             outcome = reported(fit_with_missing(data, moments, structure, Limits.of(self)), "EM for missing cells")
-            moments = outcome.state[0]
-        if self._automatic and isinstance(batch := data, Batch):
-
-            def read(span: slice) -> Array:
-                rows = table.read(span.start, span.stop, FLOAT64)
-                return completed(Gaussians(*outcome.state[1][:2]), rows, batch.codes[span]).rows if outcome else rows
-
-            shrinkage = choose_shrinkage(read, batch.codes, batch.weights, moments, structure)
-        else:
-            shrinkage = self._fixed_shrinkage()
+            (moments, fitted), progress = outcome.state, {"n_iter": outcome.n_iter, "converged": outcome.converged}
+            forced, measure = fitted.regularized_ones, partial(expected_moments_of, fitted=fitted)
+        if self._automatic and isinstance(data, Batch):
+            free, groups = (_is_auto(self.shrinkage), _is_auto(self.tails)), check_groups(groups, table.n_rows)
+            recipe = tuned(recipe, free, data, groups, moments, partial(measure, structure=structure))
         metadata = FitMetadata(classes, moments.weights / moments.weights.sum(), table.n_columns, table.names)
-        if outcome is None:
-            return self._estimate(moments, metadata, shrinkage, rows=table.n_rows)
-        progress = {"n_iter": outcome.n_iter, "converged": outcome.converged}
-        return self._estimate(moments, metadata, shrinkage, outcome.state[1].regularized_ones, table.n_rows, progress)
+        return self._estimate(_Rows(moments, counts), metadata, recipe, forced, table.n_rows, progress)
 
     def partial_fit(
         self, X: RowsLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -197,16 +215,16 @@ class GaussianClassifier(GaussianFamily):
 
         `classes`, and the keys of `priors` if it is a dict, name classes that may not have a row yet.
         """
-        structure = self._structure()
+        structure = self._recipe().structure
         self._check_additive("partial_fit")
         read = self._read if self._learned else as_table
         (table, codes, weights), found = labelled_batch(X, y, sample_weight, read, whole=not self._learned)
-        parts = [(self.classes_, self._moments)] if self._learned else []
+        parts = [(self.classes_, self._rows)] if self._learned else []
         if found.size:
             moments = collect(table, codes, weights, found.size, structure)
             if structure.needs_em(moments):
                 raise self._needs_passes("partial_fit", "X has missing cells")
-            parts.append((found, moments))
+            parts.append((found, _Rows(moments, row_counts(Batch(table, codes, weights), moments))))
         parts += [(declared, None) for declared in self._declared(classes)]
         return self._add_up(parts, self._columns.names if self._learned else table.names, "partial_fit")
 
@@ -224,8 +242,9 @@ class GaussianClassifier(GaussianFamily):
         for model in (self, other):
             model._check_fitted()
             model._check_additive("merge")
-        assert other._moments is not None
-        parts = [(self.classes_, self._moments), (other.classes_, other._moments.reordered(self._columns_in(other)))]
+        assert other._rows is not None
+        theirs = other._rows._replace(moments=other._rows.moments.reordered(self._columns_in(other)))
+        parts = [(self.classes_, self._rows), (other.classes_, theirs)]
         return copy.copy(self)._add_up(parts, self._columns.names or other._columns.names, "merge")
 
     @Fitted
@@ -241,6 +260,11 @@ class GaussianClassifier(GaussianFamily):
     def variances_(self) -> Array:
         shape, values = self.means_.shape, self._gaussians.covariances.values
         return np.broadcast_to(DiagonalCovariances.values_of(values), shape)
+
+    @Fitted
+    def tails_(self) -> float:
+        tails = self._gaussians.tails
+        return float(tails.dof[0, 0]) if tails and np.array_equal(tails.inflation, 1 - 2 / tails.dof) else math.inf
 
     @Fitted
     def rank_(self) -> int:
@@ -311,7 +335,9 @@ class GaussianClassifier(GaussianFamily):
     def _class_indices(self, **labels: Any) -> list[int]:
         self._check_fitted()
         if self._gaussians.tails is not None:
-            raise ValueError("With predictive=True the discriminants are not quadratic. Use decision_function.")
+            raise ValueError(
+                "With tails or predictive=True the discriminants are not quadratic. Use decision_function."
+            )
         return [int(indices_of([label], self.classes_, argument)[0]) for argument, label in labels.items()]
 
     @classmethod
@@ -320,21 +346,40 @@ class GaussianClassifier(GaussianFamily):
         metadata = FitMetadata(np.arange(weights.size), weights, gaussians.columns, names, known=True)
         return cls(covariance)._set_state(gaussians, metadata, None, Shrinkage(np.zeros(weights.size)))
 
-    def _structure(self) -> CovarianceType:
-        """The covariance structure, once all parameters are checked."""
+    def _recipe(self) -> Recipe:
+        """From the parameters, once all are checked. What is "auto" is as by default."""
         check_option(self.ddof, "ddof", (0, 1))
         check_option(self.predictive, "predictive", (False, True))
         Limits.of(self)
-        if self.shrinkage is not None and not self._automatic:
-            check_number(self.shrinkage, 'shrinkage, unless it is "auto" or None,', 0, 1)
-        return covariance_type(self.covariance)
+        shrinkage, tails, given = Shrinkage(fades=True), math.inf, self.shrinkage
+        if given is not None and not _is_auto(given):
+            pair = isinstance(given, tuple | list) and len(given) == 2
+            name, shares = 'shrinkage, unless it is a pair, "auto" or None,', given if pair else (given, given)
+            to_pooled, to_diagonal = (check_number(share, name, 0, 1) for share in shares)  # type: ignore[union-attr]
+            shrinkage = Shrinkage(to_pooled, to_diagonal, fades=pair)
+        if self.tails is not None and self.predictive:
+            raise ValueError("tails and predictive=True each set the degrees of freedom. Give one of them.")
+        if self.tails is not None and not _is_auto(self.tails) and self.tails != math.inf:
+            tails = check_number(self.tails, 'tails, unless it is "auto" or None,', 2, 1e6, ends="(]")
+        return Recipe(covariance_type(self.covariance), int(self.ddof), shrinkage, tails, bool(self.predictive))
 
     @property
-    def _automatic(self) -> bool:
-        return isinstance(self.shrinkage, str) and self.shrinkage == "auto"
+    def _automatic(self) -> str | None:
+        """The name of a parameter that is "auto"."""
+        return next((name for name in ("shrinkage", "tails") if _is_auto(getattr(self, name))), None)
 
-    def _fixed_shrinkage(self) -> Shrinkage:
-        return Shrinkage(float(self.shrinkage or 0), float(self.shrinkage or 0))
+    def _settled(self) -> dict[str, Any]:
+        return self._chosen
+
+    def _projection(self, rows: Array) -> Projection | None:
+        if self._weight is None:
+            return None
+        gaussians, frequencies = self._gaussians, self._state.metadata.frequencies
+        stack, centre = gaussians.covariances, frequencies @ gaussians.means
+        pooled = stack.given if gaussians.shared else np.average(stack.given, axis=0, weights=frequencies)[None]
+        directions = covariances_of(pooled, gaussians.subspace).solve(gaussians.means - centre).T
+        projected = mean_filled(rows - centre) @ directions
+        return Projection(projected, (gaussians.means - centre) @ directions, self.rank_, frequencies * self._weight)
 
     def _needs_passes(self, method: str, reason: str) -> ValueError:
         return ValueError(
@@ -344,62 +389,75 @@ class GaussianClassifier(GaussianFamily):
 
     def _check_additive(self, method: str) -> None:
         if self._automatic:
-            raise self._needs_passes(method, 'shrinkage is "auto"')
+            raise self._needs_passes(method, f'{self._automatic} is "auto"')
         if not self._learned:
             return
         if self._state.metadata.known:
             raise ValueError(f"{method} cannot be used: the model was made from parameters, and has no rows to add to.")
-        if self._moments is None:
+        if self._rows is None:
             raise self._needs_passes(method, "the model was fitted to rows with missing cells")
-        if self._moments.scatter.shape != self._structure().scatter_shape(self.classes_.size, self.n_features_in_):
+        if self._rows.moments.scatter.shape != self._recipe().structure.scatter_shape(
+            self.classes_.size, self.n_features_in_
+        ):
             raise ValueError(f"{method} cannot be used: covariance was changed after the last fit. Use fit.")
 
-    def _add_up(self, parts: list[tuple[Array, Moments | None]], names: Any, method: str) -> Self:
-        """Become the model of several sets of classes, with their moments if they have rows."""
-        structure, classes = self._structure(), all_classes([labels for labels, _ in parts])
-        placed = [
-            moments.placed(unite_classes(classes, labels, "y")[2], classes.size, structure)
-            for labels, moments in parts
-            if moments is not None
-        ]
+    def _add_up(self, parts: list[tuple[Array, _Rows | None]], names: Any, method: str) -> Self:
+        """Become the model of several sets of classes, with their rows if they have any."""
+        recipe, classes = self._recipe(), all_classes([labels for labels, _ in parts])
+        placed, counts = [], np.zeros(classes.size)
+        for labels, rows in parts:
+            if rows is not None:
+                indices = unite_classes(classes, labels, "y")[2]
+                placed.append(rows.moments.placed(indices, classes.size, recipe.structure))
+                counts[indices] += rows.counts
         total = sum(placed[1:], placed[0])
-        if structure.needs_em(total):
+        if recipe.structure.needs_em(total):
             raise self._needs_passes(method, "a column is missing from some of the rows")
         metadata = FitMetadata(classes, total.weights / total.weights.sum(), total.means.shape[1], names)
-        return self._estimate(total, metadata, self._fixed_shrinkage())
+        return self._estimate(_Rows(total, counts), metadata, recipe)
 
     def _estimate(
         self,
-        moments: Moments,
+        rows: _Rows,
         metadata: FitMetadata,
-        shrinkage: Shrinkage,
+        recipe: Recipe,
         forced: Regularized = NONE_REGULARIZED,
-        rows: int = 0,
+        n_rows: int = 0,
         progress: dict[str, Any] | None = None,
     ) -> Self:
-        structure = self._structure()
-        fitted = estimate(moments, structure, self.ddof, shrinkage, forced)
-        if self.predictive or np.any(fitted.regularized_ones.classes) or fitted.regularized_ones.pooled:
-            warn_if_normalised(moments.weights.sum(), rows)
-        tails = predictive_tails(moments, fitted, structure, self.ddof) if self.predictive else None
-        gaussians = Gaussians(fitted.means, fitted.covariances, tails)
-        return self._set_state(gaussians, metadata, None if progress else moments, fitted.shrinkage, **(progress or {}))
+        fitted = recipe.estimate(*rows, forced)
+        if recipe.predictive:
+            warn_if_normalised(rows.moments.weights.sum(), n_rows)
+        values = {"shrinkage": recipe.shrinkage[:2], "tails": recipe.tails}
+        return self._set_state(
+            recipe.gaussians(rows.moments, fitted),
+            metadata,
+            None if progress else rows,
+            fitted.shrinkage,
+            weight=float(np.maximum(rows.moments.weights, rows.counts).sum()),
+            chosen={name: value for name, value in values.items() if _is_auto(getattr(self, name))},
+            **(progress or {}),
+        )
 
     def _set_state(
         self,
         gaussians: Gaussians,
         metadata: FitMetadata,
-        moments: Moments | None,
+        rows: _Rows | None,
         shrinkage: Shrinkage,
         n_iter: int = 1,
         converged: bool = True,
         priors: Array | None = None,
+        weight: float | None = None,
+        chosen: dict[str, Any] | None = None,
     ) -> Self:
         return self._set_densities(
             GaussianDensities(MixtureComponents.one_each(gaussians)),
             metadata,
             priors,
-            _moments=moments,
+            _rows=rows,
+            _weight=weight,
+            _chosen=chosen or {},
             shrinkage_=np.asarray(shrinkage.classes),
             pooled_shrinkage_=shrinkage.pooled,
             n_iter_=n_iter,
@@ -407,16 +465,17 @@ class GaussianClassifier(GaussianFamily):
         )
 
     def _export(self) -> dict[str, Any]:
-        gaussians = self._gaussians
+        gaussians, rows = self._gaussians, None if self._state.metadata.known else self._rows
         return super()._export() | {
             "means": gaussians.means,
             "covariances": gaussians.covariances.given,
             "spread": gaussians.subspace.spread,
             "redundant": gaussians.subspace.redundant,
             "tails": None if gaussians.tails is None else gaussians.tails._asdict(),
-            "moments": None if self._moments is None or self._state.metadata.known else dict(vars(self._moments)),
+            "moments": None if rows is None else vars(rows.moments) | {"rows": rows.counts},
             "shrinkage": self.shrinkage_,
             "pooled_shrinkage": self.pooled_shrinkage_,
+            "weight": self._weight,
             "n_iter": self.n_iter_,
             "converged": self.converged_,
         }
@@ -430,7 +489,7 @@ class GaussianClassifier(GaussianFamily):
         covariances = covariances_of(stored_array(fitted["covariances"], *stacks), subspace)
         if subspace.rank < 0 or not np.isfinite(covariances.conditions).all():
             raise ValueError("a covariance is not positive definite")
-        tails = moments = None
+        tails = rows = None
         if (stored := fitted["tails"]) is not None:
             dof = stored_array(stored["dof"], (k, 1), (k, 1 if covariances.dense else d))
             tails = Tails(dof, stored_array(stored["inflation"], dof.shape))
@@ -439,6 +498,13 @@ class GaussianClassifier(GaussianFamily):
             moments = Moments(
                 stored_array(stored["weights"], (k,)), counts, means, stored_array(stored["scatter"], *stacks)
             )
+            rows = _Rows(moments, stored_array(stored.get("rows", moments.weights), (k,)))  # format 1 has only weights
         gaussians = Gaussians(stored_array(fitted["means"], (k, d)), covariances, tails)
         shrinkage = Shrinkage(stored_array(fitted["shrinkage"], (k,)), fitted["pooled_shrinkage"])
-        self._set_state(gaussians, metadata, moments, shrinkage, fitted["n_iter"], fitted["converged"], priors)
+        self._set_state(
+            gaussians, metadata, rows, shrinkage, fitted["n_iter"], fitted["converged"], priors, fitted.get("weight")
+        )
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"

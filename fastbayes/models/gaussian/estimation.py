@@ -1,5 +1,6 @@
-"""From moments to means and covariances, with borrowing wherever a covariance would be singular."""
+"""From moments to means and covariances, with borrowing wherever the rows are too few for a covariance."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,20 @@ from fastbayes._core.covariance_types import CovarianceType, blended, per_entry,
 from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.subspace import Subspace
 from fastbayes._runtime.arrays import Array
-from fastbayes.models.gaussian.densities import Tails
+from fastbayes.models.gaussian.densities import Gaussians, Tails
 
 LARGEST_VARIANCE, SMALLEST_VARIANCE = 1e280, 1e-280
 
 
 class Shrinkage(NamedTuple):
-    """What each class takes from the pooled covariance, and what that takes from a diagonal."""
+    """What each class takes from the pooled covariance, and what that takes from a diagonal.
+
+    If it `fades`, a matrix with few rows takes at least its `fading_share`.
+    """
 
     classes: Array | float = 0.0
     pooled: float = 0.0
+    fades: bool = False
 
 
 class Regularized(NamedTuple):
@@ -38,14 +43,45 @@ class GaussianEstimate(NamedTuple):
 NO_SHRINKAGE, NONE_REGULARIZED = Shrinkage(), Regularized()
 
 
+class Recipe(NamedTuple):
+    """How a classifier's moments become its densities."""
+
+    structure: CovarianceType
+    ddof: int
+    shrinkage: Shrinkage
+    tails: float  # degrees of freedom; infinite for Gaussians
+    predictive: bool
+
+    def estimate(self, moments: Moments, counts: Array, forced: Regularized = NONE_REGULARIZED) -> GaussianEstimate:
+        return estimate(moments, self.structure, self.ddof, self.shrinkage, forced, counts)
+
+    def gaussians(self, moments: Moments, fitted: GaussianEstimate) -> Gaussians:
+        tails = None
+        if self.predictive:
+            tails = predictive_tails(moments, fitted, self.structure, self.ddof)
+        elif self.tails < math.inf:  # scaled so that each class keeps its covariance
+            dof = np.full((len(fitted.means), 1), self.tails)
+            tails = Tails(dof, 1 - 2 / dof)
+        return Gaussians(fitted.means, fitted.covariances, tails)
+
+
+def fading_share(rows: Array, rank: int) -> Array:
+    """What a matrix of so many rows borrows: `rank` rows' worth where it is singular, and none from 3 * rank on."""
+    return rank / (rows + max(rank, 1)) * np.clip((3 * rank - rows) / (2 * max(rank, 1)), 0, 1)
+
+
 def estimate(
     moments: Moments,
     structure: CovarianceType,
     ddof: int,
     shrinkage: Shrinkage = NO_SHRINKAGE,
     forced: Regularized = NONE_REGULARIZED,
+    counts: Array | float = 0.0,
 ) -> GaussianEstimate:
-    """Maximum likelihood, shrunk by `shrinkage`. The `forced` covariances borrow even if they do not look singular."""
+    """Maximum likelihood, shrunk by `shrinkage`. The `forced` covariances borrow even if they do not look singular.
+
+    A class counts as the larger of its weight and its number of rows, which are `counts`.
+    """
     centre, total = checked_totals(moments)
     means = np.where(moments.counts > 0, moments.means, centre)
     storage, weight = structure.storage, moments.weights
@@ -62,9 +98,13 @@ def estimate(
         subspace = subspace.without_redundancy(pooled.given[0], (scatter[0] + between.T @ between) / weight.sum())
         pooled = storage(pooled.given, subspace)
     pooled, asked = structure.shrunk_pooled(pooled, shrinkage.pooled)
+    rows, fading_rank = np.maximum(weight, counts), subspace.rank * (shrinkage.fades and structure.dense)
+    # Each further class's mean costs the pooled covariance a row. What was asked for already counts toward its share.
+    pooled_least = fading_share(rows.sum(keepdims=True) - np.count_nonzero(weight) + 1, fading_rank)
+    pooled_least = ratio(np.maximum(pooled_least - asked, 0.0), 1 - asked)
     target = storage.from_variances(ratio(*structure.pooled_sums(total[None], np.ones((1, total.size)), subspace)))
     pooled, lent, pooled_regularized = _shrunk(
-        pooled.given, target, 0.0, weight.sum(keepdims=True), forced.pooled, subspace, pooled
+        pooled.given, target, pooled_least, rows.sum(keepdims=True), forced.pooled, subspace, pooled
     )
     pooled_share = float(lent[0] + (1 - lent[0]) * asked)
     if not structure.per_class:
@@ -74,7 +114,8 @@ def estimate(
     # A class takes the pooled variance of a column that it never shows.
     shown = (structure.counts(moments) > 0) | per_entry(weight == 0, moments.scatter)
     values = ratio(moments.scatter, dof) if shown.all() else np.where(shown, ratio(moments.scatter, dof), pooled.values)
-    stack, lent, is_regularized = _shrunk(values, pooled.values, shrinkage.classes, weight, forced.classes, subspace)
+    least = np.maximum(shrinkage.classes, fading_share(rows, fading_rank))
+    stack, lent, is_regularized = _shrunk(values, pooled.values, least, rows, forced.classes, subspace)
     return GaussianEstimate(
         means, stack, Shrinkage(lent, pooled_share), Regularized(is_regularized, pooled_regularized[0])
     )

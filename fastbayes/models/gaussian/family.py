@@ -1,5 +1,6 @@
 """What classifiers made of Gaussians can do beyond the others: allow for noise, and fill in missing cells."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastbayes._core.rowwise import rowwise
 from fastbayes._core.typing import ByLabel, RowsLike
 from fastbayes._input.containers import is_column
 from fastbayes._input.labelled import by_label, in_order
+from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import FLOAT64, Array, DType
 from fastbayes._runtime.workspace import Workspace
 from fastbayes.models.base import state_of
@@ -19,7 +21,8 @@ from fastbayes.models.gaussian.components import MixtureComponents
 from fastbayes.models.gaussian.densities import Gaussians
 from fastbayes.models.gaussian.noise import noisy, noisy_scores
 from fastbayes.models.gaussian.scoring import GaussianScores
-from fastbayes.models.generative import BuiltIn
+from fastbayes.models.gaussian.shares import diagonal_shares, linear_shares
+from fastbayes.models.generative import BuiltIn, by_span
 from fastbayes.models.state import ModelState
 
 _NEGLIGIBLE_RESPONSIBILITY = 1e-20
@@ -40,6 +43,14 @@ class GaussianDensities(ClassDensities):
 
     def sample_class(self, k: int, n: int, rng: Any) -> Array:
         return self.gaussians.draw(k, n, rng)
+
+    def cell_shares(self, table: Table, pairs: Array) -> Array | None:
+        gaussians = self.gaussians
+        if gaussians.tails or self.parts.owners[-1] < gaussians.classes - 1:
+            return None
+        if not gaussians.covariances.dense:
+            return by_span(table, pairs, partial(diagonal_shares, gaussians))
+        return by_span(table, pairs, partial(linear_shares, gaussians)) if gaussians.shared else None
 
 
 class GaussianFamily(BuiltIn):

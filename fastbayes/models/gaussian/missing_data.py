@@ -11,7 +11,7 @@ from fastbayes._core.covariance import DenseCovariances
 from fastbayes._core.covariance_types import CovarianceType
 from fastbayes._core.em import Limits, Outcome, best_of
 from fastbayes._core.moments import Moments, collect, ratio
-from fastbayes._core.training_data import Batch, Data
+from fastbayes._core.training_data import Batch, Data, row_counts
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.completion import completed
 from fastbayes.models.gaussian.densities import Gaussians
@@ -22,14 +22,13 @@ def fit_with_missing(
     data: Data, observed: Moments, structure: CovarianceType, limits: Limits
 ) -> Outcome[tuple[Moments, GaussianEstimate]]:
     """The expected moments of the complete rows, and the estimate from them, starting from the `observed` columns."""
-    classes = len(observed.means)
     start = _independent_columns(observed, structure)
     first = estimate(start, structure, 0)
     # Filled-in missing cells hide that a class has too few rows to span the space, so that is counted beforehand.
     subspace = first.covariances.subspace
     unseen = (observed.counts == 0) & (subspace.spread > 0)
     shown = ratio(observed.counts.min(axis=1, initial=np.inf, where=observed.counts > 0), observed.weights)
-    rows_shown = shown * np.maximum(observed.weights, data.total(partial(_weighted_rows, classes=classes)))
+    rows_shown = shown * np.maximum(observed.weights, row_counts(data, observed))
     thin = Regularized(~(rows_shown > subspace.rank + 0.5), False)
 
     def step(state: tuple[Moments, GaussianEstimate]) -> tuple[tuple[Moments, GaussianEstimate], float]:
@@ -53,9 +52,10 @@ def fit_with_missing(
     return best_of(step, [state], limits, "EM for the missing cells")
 
 
-def _weighted_rows(batch: Batch, classes: int) -> Array:
-    """How many rows each class has, where their weights do not say."""
-    return np.zeros(classes) if batch.weights is None else np.bincount(batch.codes, batch.weights > 0, classes)
+def expected_moments_of(batch: Batch, fitted: GaussianEstimate, structure: CovarianceType) -> Moments:
+    """One E step, on any rows."""
+    moments, spread, _ = _expected(batch, Gaussians(fitted.means, fitted.covariances, collapse=False), structure)
+    return replace(moments, scatter=moments.scatter + spread)
 
 
 def _expected(batch: Batch, gaussians: Gaussians, structure: CovarianceType) -> tuple[Moments, Array, float]:

@@ -22,7 +22,9 @@ _LOUDEST = 1e60  # in squared spreads. Such a cell says nothing already, and fou
 
 def _refuse_tails(gaussians: Gaussians) -> None:
     if gaussians.tails is not None:
-        raise ValueError("Noise cannot be added with predictive=True: a Student-t plus noise has no closed form.")
+        raise ValueError(
+            "Noise cannot be added with tails or predictive=True: a Student-t plus noise has no closed form."
+        )
 
 
 def noisy(gaussians: Gaussians, cov: Any, argument: str) -> Gaussians:

@@ -32,7 +32,7 @@ class MixtureClassifier(GaussianFamily):
         "auto" chooses for each class by BIC, with no more parameters than the class has rows.
     covariance : {"full", "shared", "diagonal", "isotropic"}
         A shared or isotropic covariance is common to the components of all classes.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
         None takes the classes' shares of all rows, labelled or not.
     max_iter, tol, n_init, max_components, random_state, verbose
         As for `GaussianMixture`.
@@ -111,10 +111,11 @@ class MixtureClassifier(GaussianFamily):
         if unlabelled or not search.structure.per_class:
             fits = [_together(groups, fits, setting, search)]
         joint = fits[0].components if len(fits) == 1 else _joined(fits, groups, setting)
+        joint = joint._replace(is_regularized=np.concatenate([fit.components.is_regularized for fit in fits]))
         outcome = reported(max((fit.outcome for fit in fits), key=lambda each: (not each.converged, each.n_iter)), "EM")
         frequencies = np.add.reduceat(joint.weights, np.cumsum(counts) - counts)
         metadata = FitMetadata(classes, frequencies, table.n_columns, table.names)
-        gaussians = Gaussians(joint.gaussians.means, joint.gaussians.covariances)
+        gaussians = Gaussians(joint.gaussians.means, joint.faded(setting, data.weight))
         component_weights = joint.weights / frequencies.repeat(counts)
         return self._set_state(gaussians, component_weights, counts, metadata, outcome.n_iter, outcome.converged)
 
@@ -137,6 +138,9 @@ class MixtureClassifier(GaussianFamily):
 
     def _by_class(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum(self.n_components_)[:-1])
+
+    def _settled(self) -> dict[str, Any]:
+        return {"n_components": dict(zip(self.classes_.tolist(), self.n_components_.tolist(), strict=True))}
 
     def _sizes(self, classes: Array) -> list[int | None]:
         given: Any = by_label(self.n_components) or self.n_components

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbayes._core.covariance import Covariances, covariances_of
-from fastbayes._core.covariance_types import CovarianceType, per_entry, regularized
+from fastbayes._core.covariance_types import CovarianceType, blended, per_entry, regularized
 from fastbayes._core.em import Limits
 from fastbayes._core.moments import Moments, ratio
 from fastbayes._core.subspace import Subspace
 from fastbayes._core.training_data import Data, moments_of
 from fastbayes._runtime.arrays import Array
 from fastbayes.models.gaussian.densities import Gaussians
-from fastbayes.models.gaussian.estimation import Shrinkage, checked_totals, estimate
+from fastbayes.models.gaussian.estimation import Shrinkage, checked_totals, estimate, fading_share
 from fastbayes.models.gaussian.missing_data import fit_with_missing
 
 _LEAST_WEIGHT = 1e-100  # of a component that no row wants, so that its log stays finite
@@ -77,6 +77,14 @@ class Components(NamedTuple):
                 trace - setting.subspace.rank + stack.log_determinants[k] - self.shrinkage_targets.log_determinants[k]
             )
         return setting.lent_weight * total / 2
+
+    def faded(self, setting: Setting, weight: float) -> Covariances:
+        """For a classifier: the covariances, where one with barely enough rows also borrows its `fading_share`."""
+        stack, rows = self.gaussians.covariances, self.weights * weight / setting.row_weight
+        if not (setting.structure.dense and setting.structure.per_class):
+            return stack
+        shares = fading_share(rows, setting.subspace.rank) * ~self.is_regularized
+        return covariances_of(blended(stack.given, setting.pooled, shares), setting.subspace) if shares.any() else stack
 
     def m_step(self, moments: Moments, setting: Setting) -> "Components":
         """The components of highest expected log-likelihood, less the penalty."""

@@ -34,7 +34,7 @@ class KNNClassifier(Neighbours, Classifier):
         With "distance" a vote counts 1 / distance, and exact matches take all.
     metric : {"euclidean", "manhattan", "cosine", "mahalanobis"}
         Mahalanobis uses the pooled within-class covariance.
-    priors : array of shape (classes,), dict or None
+    priors : array of shape (classes,), dict, "equal" or None
     max_neighbors : int
 
     Attributes
@@ -99,6 +99,9 @@ class KNNClassifier(Neighbours, Classifier):
     ) -> Self:
         votes = _Votes(index, neighbor_targets, chosen["n_neighbors_"], training.by_distance)
         return self._set_densities(votes, metadata, priors, _training=training, _index=index, _codes=codes, **chosen)
+
+    def _settled(self) -> dict[str, Any]:
+        return {"n_neighbors": self.n_neighbors_}
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | self._export_training() | {"codes": self._codes}
