@@ -2,6 +2,7 @@ site_name: fastbayes
 site_description: Bayesian decision theory at pipeline speed
 nav:
   - index.md
+  - tutorial.md
   - choosing.md
   - gaussian.md
   - missing.md
@@ -10,6 +11,7 @@ nav:
   - neighbours.md
   - extending.md
   - rules.md
+  - calibration.md
   - analysis.md
   - sequences.md
   - networks.md
@@ -18,6 +20,7 @@ nav:
   - running.md
   - moving.md
   - limits.md
+  - real_data.md
   - performance.md
   - architecture.md
   - api.md

@@ -51,6 +51,12 @@ def tables(session):
 
 
 @nox.session
+def real_data(session):
+    session.install("-e", ".[bench]")
+    session.run("python", "-m", "benchmarks.real_data")
+
+
+@nox.session
 def sweep(session):
     session.install("-e", ".[bench]")
     session.run("python", "-m", "benchmarks.sweep", *session.posargs)

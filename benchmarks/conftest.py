@@ -30,19 +30,19 @@ def pytest_terminal_summary(terminalreporter, config):
         lines = [[job, "ms", *peers], ["---"] * (2 + len(peers))]
         for case, times in cases.items():
             if OURS in times:
-                ratios = [f"{_figure(times[peer] / times[OURS])}x" if peer in times else "" for peer in peers]
-                lines.append([case, _figure(1e3 * times[OURS]), *ratios])
+                ratios = [f"{figure(times[peer] / times[OURS])}x" if peer in times else "" for peer in peers]
+                lines.append([case, figure(1e3 * times[OURS]), *ratios])
         table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
         terminalreporter.write(f"\n{table}")
         if config.getoption("--update-docs"):
-            _replace(job, table)
+            replace_table(job, table)
 
 
-def _replace(job, table):
-    pattern = rf"^\| {re.escape(job)} \|.*\n(\|.*\n)*"
-    page, found = re.subn(pattern, table, PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
-    PAGE.write_text(page if found else f"{page}\n{table}", encoding="utf-8")
+def replace_table(title, table, name=PAGE.name):
+    path, pattern = PAGE.with_name(name), rf"^\| {re.escape(title)} \|.*\n(\|.*\n)*"
+    page, found = re.subn(pattern, table, path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    path.write_text(page if found else f"{page}\n{table}", encoding="utf-8")
 
 
-def _figure(value):
+def figure(value):
     return f"{value:.0f}" if value >= 10 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"

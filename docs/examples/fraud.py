@@ -20,12 +20,11 @@ def payments(n, rng):
 rng = np.random.default_rng(0)
 (past, labels), (today, truth) = payments(300_000, rng), payments(100_000, rng)
 
-rule = fb.MinimumRisk(fb.TAN(n_bins=20)).fit(past, labels)
+amount = fb.column("amount")
 loss = {
-    "genuine": {"pass": 0, "review": 3, "block": 10 + 0.03 * today["amount"]},
-    "fraud": {"pass": today["amount"], "review": 3, "block": 0},
+    "genuine": {"pass": 0, "review": 3, "block": 10 + 0.03 * amount},
+    "fraud": {"pass": amount, "review": 3, "block": 0},
 }
-print(pd.crosstab(truth, rule.predict(today, loss), rownames=["truth"], colnames=["action"]))
-print(f"Predicted loss per payment: {rule.conditional_risk(today, loss).min(axis=1).mean():.2f}")
-print(f"Real loss: {-rule.score(today, truth, loss=loss):.2f}")
-print(f"If all were passed: {np.mean(today['amount'] * (truth == 'fraud')):.2f}")
+rule = fb.MinimumRisk(fb.TAN(n_bins=20), loss, max_rate={"review": 0.03}).fit(past, labels)
+print(f"Expected loss per payment: {rule.risk_estimate_:.2f}, with reviews priced {rule.prices_[1]:.2f} higher\n")
+print(fb.evaluate(rule, today, truth))

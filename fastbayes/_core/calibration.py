@@ -169,7 +169,7 @@ class LogLoss:
             free[:_SHAPES] = np.where(gradient[:_SHAPES] > 0, shapes > _LOWEST, shapes < _HIGHEST)
             step = np.zeros(parameters.size)
             step[free] = -np.linalg.solve(information[np.ix_(free, free)], gradient[free])
-            if (gain := -gradient @ step / 2) < _SURE_GAIN:
+            if (gain := -float(gradient @ step) / 2) < _SURE_GAIN:
                 if np.abs(step).max() < 0.25:  # so short a step needs no check
                     parameters, loss = parameters + step, loss - gain
                 break

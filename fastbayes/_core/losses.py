@@ -97,6 +97,14 @@ class Loss(NamedTuple):
             return Loss.of(self.actions, (1 - np.eye(classes) if self.matrix is None else self.matrix) + prices)
         return self._replace(per_row=self.per_row._replace(prices=np.tile(prices, classes)))
 
+    def reach(self, actions: Array) -> float:
+        """How much more than its least these actions can cost, as far as the entries that all rows share tell."""
+        table = self.matrix if self.per_row is None else self.per_row.tables
+        if table is None or table.ndim == 3:
+            return float(table is None)
+        costs = table[:, np.flatnonzero(np.bincount(actions))]
+        return float(np.ptp(costs[np.isfinite(costs)])) if np.isfinite(costs).any() else 0.0
+
     def incurred(self, classes: Array, actions: Array) -> Array:
         """Each row's loss, for its class and action numbers."""
         if self.per_row is not None:

@@ -1,5 +1,6 @@
 """From categories and bins to codes, and back. Categories are matched by value, never by a frame's own codes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -186,7 +187,10 @@ class Encoder:
 
     def codes(self, values: Array, j: int, name: str) -> Array:
         """The codes of a missing cell and then of these values."""
-        return np.array([self.missing, *(self.code(value, j, name) for value in values.tolist())], np.float64)
+        listed, index = values.tolist(), self.index.get(j)
+        if index and isinstance(self.categories[j][-1], str) and set(map(type, listed)) == {str}:
+            return np.array([self.missing, *map(index.get, listed, itertools.repeat(UNKNOWN))], np.float64)
+        return np.array([self.missing, *(self.code(value, j, name) for value in listed)], np.float64)
 
 
 class _SearchedNumbers(Table):

@@ -52,10 +52,11 @@ def estimate_of(kind: type[AnyEstimate], value: float, uncertainty: float, metho
     return kind(float(value), log_value, float(uncertainty), method, *more)
 
 
-def mean_estimate(losses: Array, weights: Array, groups: Array | None, method: str) -> Estimate:
+def mean_estimate(losses: Array, weights: Array, groups: Array | None, method: str, reach: float) -> Estimate:
     """The weighted mean of the rows' losses. Weights are frequencies, and the rows of a group are one observation.
 
-    The uncertainty allows for three more rows as bad as the worst, so that a run with no errors is not taken as sure.
+    The uncertainty allows for three more rows as bad as the worst, which is at least `reach` above the best. So a run
+    with no errors is not taken as sure.
     """
     present = weights > 0
     losses, weights, total = losses[present], weights[present], weights.sum()
@@ -71,7 +72,7 @@ def mean_estimate(losses: Array, weights: Array, groups: Array | None, method: s
     if count <= 1:
         return estimate_of(Estimate, mean, math.inf, method)
     error = stdtrit(count - 1, 0.975) * math.sqrt(squares * count / (count - 1)) / total
-    return estimate_of(Estimate, mean, math.hypot(error, 3 * (np.ptp(losses) or 1.0) / total), method)
+    return estimate_of(Estimate, mean, math.hypot(error, 3 * max(np.ptp(losses), reach) / total), method)
 
 
 def estimate_of_log(

@@ -266,9 +266,9 @@ def check_independent(estimator: Any, need: str) -> None:
 def check_classifier(estimator: Any, argument: str = "estimator") -> None:
     if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise ValueError(f"{argument} must be a classifier object with predict_proba; got {estimator!r:.200}.")
-    if isinstance(rule := final_estimator(getattr(estimator, "estimator", None) or estimator), Decides) or isinstance(
-        rule := final_estimator(estimator), Decides
-    ):
+    # An unfitted search has only its `estimator` to show.
+    finals = map(final_estimator, (estimator, getattr(estimator, "estimator", None)))
+    if (rule := next((final for final in finals if isinstance(final, Decides)), None)) is not None:
         raise ValueError(
             f"{argument} is or ends in a {type(rule).__name__}, whose loss and thresholds would be dropped, since only "
             "its posteriors are used. Pass the model itself, with any Pipeline inside the rule."

@@ -12,6 +12,7 @@ from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import check_option, generator
 from fastbayes._core.docstrings import sections_of
 from fastbayes._core.fitted import AttributeRefused, Fitted
+from fastbayes._core.losses import Loss
 from fastbayes._core.moments import ratio
 from fastbayes._core.policy import Decider, Policy
 from fastbayes._core.rowwise import rowwise
@@ -281,8 +282,9 @@ def row_weights(held_out: HeldOut, adapter: ClassifierAdapter) -> Array:
     return weights * ratio(adapter.priors, frequencies)[held_out.truth]
 
 
-def risk_attribute(losses: Array, weights: Array, held_out: HeldOut) -> dict[str, Any]:
-    found = mean_estimate(losses, weights, held_out.groups, "held-out rows")
+def risk_attribute(loss: Loss, actions: Array, weights: Array, held_out: HeldOut) -> dict[str, Any]:
+    losses = loss.incurred(held_out.truth, actions)
+    found = mean_estimate(losses, weights, held_out.groups, "held-out rows", loss.reach(actions))
     return {"_risk": (found.value, found.uncertainty, found.method)}
 
 

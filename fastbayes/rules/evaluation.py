@@ -65,7 +65,7 @@ class Evaluation:
             cells.append([str(label), *(f"{count:.0f}" if count % 1 == 0 else f"{count:.4g}" for count in counts)])
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
         table = ("  ".join([label.ljust(first), *map(str.rjust, counts, widths)]) for label, *counts in cells)
-        return "\n".join([*lines, "", *table])
+        return "\n".join([*lines, *table])
 
 
 def evaluate(
@@ -126,7 +126,7 @@ def evaluate(
         return float(np.average(values[present], weights=weights[present]))
 
     return Evaluation(
-        mean_estimate(checked.incurred(truth, actions), in_rows(weights), None, "counting"),
+        mean_estimate(checked.incurred(truth, actions), in_rows(weights), None, "counting", checked.reach(actions)),
         mean(conditional_risks(checked, logs)[rows, actions]),
         mean(checked.incurred(truth, blind.argmin(axis=1))),
         -mean(logs[rows, truth]),

@@ -238,8 +238,8 @@ class MinimumRisk(CalibratingRule):
         )
         if training.y is None:
             return adapter, self._solution_of(adapter, loss, prices)
-        losses = bound.incurred(held_out.truth, (risks + prices).argmin(axis=1))
-        return adapter, self._solution_of(adapter, loss, prices, **risk_attribute(losses, weights, held_out))
+        risk = risk_attribute(bound, (risks + prices).argmin(axis=1), weights, held_out)
+        return adapter, self._solution_of(adapter, loss, prices, **risk)
 
     def _under(self, adapter: ClassifierAdapter) -> Solution:
         if ((self._prices > 0) & (self._prices < np.inf)).any() or self._rates:

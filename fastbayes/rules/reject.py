@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastbayes._core.blocks import Scorers
 from fastbayes._core.checks import check_number
+from fastbayes._core.losses import Loss
 from fastbayes._core.policy import Policy, decide_scores, log_marginal_density, row_error_probabilities
 from fastbayes._core.posteriors import GivenScores
 from fastbayes._core.rowwise import rowwise
@@ -176,7 +177,7 @@ class RejectOption(CalibratingRule):
         actions = decide_scores(solution.policy._replace(floor=None), held_out.scores)
         if held_out.log_densities is not None:
             actions[held_out.log_densities < solution.policy.floor] = adapter.classes.size
-        risk = risk_attribute(_loss_table(solution)[held_out.truth, actions], weights, held_out)
+        risk = risk_attribute(Loss(solution.actions, _loss_table(solution)), actions, weights, held_out)
         return adapter, solution._replace(attributes=solution.attributes | risk)
 
     def _under(self, adapter: ClassifierAdapter) -> Solution:

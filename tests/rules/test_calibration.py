@@ -12,12 +12,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 
 import fastbayes as fb
 from tests.data import problem, with_gaps
@@ -294,3 +297,21 @@ def test_a_saved_rule_keeps_its_calibration_and_estimate():
     loaded = fb.load(io.BytesIO(file.getvalue()))
     assert loaded.risk_estimate_ == rule.risk_estimate_
     assert_array_equal(loaded.predict_proba(data[0]), rule.predict_proba(data[0]))
+
+
+@pytest.mark.parametrize("kind", [fb.MinimumRisk, fb.Minimax, fb.NeymanPearson, fb.Calibrated, fb.SequenceClassifier])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(5, min_samples_leaf=20, random_state=0),
+        BaggingClassifier(make_pipeline(StandardScaler(), G()), 3, random_state=0),
+        HistGradientBoostingClassifier(max_iter=10),
+        CalibratedClassifierCV(LinearSVC(), cv=2),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_ensembles_and_meta_estimators_can_be_wrapped(kind, estimator):
+    X, y = echoed(600)
+    model = kind(estimator).fit(X, y)
+    assert np.mean(model.predict_proba(X).argmax(axis=1) == y) > 0.8
+    assert y[model.predict(X) == 1].mean() > 0.75

@@ -22,6 +22,7 @@ from fastbayes._input.table import Table
 from fastbayes._runtime.arrays import FLOAT64, Array
 from fastbayes.models.densities import ClassDensities, Columns, Projection, read_columns
 from fastbayes.models.discrete.counting import statistics_of
+from fastbayes.models.discrete.domains import DOMAINS
 from fastbayes.models.discrete.forests import slot_codes
 from fastbayes.models.discrete.plans import Plan
 from fastbayes.models.discrete.sufficient_statistics import Family, SufficientStatistics, added
@@ -189,6 +190,8 @@ class Tabular(BuiltIn):
         statistics = self._statistics
         moments, slots = statistics.moments, statistics.counts.slots
         centre, total = moments.overall()
+        counted = np.isin(statistics.families, list(DOMAINS))  # of which a sparse fit keeps no squares
+        total[counted] = np.maximum(total, centre * (1 - centre * (statistics.families == Family.bernoulli)))[counted]
         offsets = np.where(moments.counts > 0, moments.means - centre, 0.0)
         directions = ratio(offsets, total).T
         projected, means = mean_filled(rows - centre) @ directions, offsets @ directions
